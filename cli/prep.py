@@ -1,0 +1,102 @@
+"""smarthome-prep. Each command imports what it needs, so that `--help` and `skeletons` start at once."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from .common import PATH, SETTINGS, Program, dataset_options, echo_json, json_option, layout_options
+from .stages import catalog_from, crops, detect, skeletons, source_option
+
+
+@click.group(cls=Program, context_settings=SETTINGS, commands=[skeletons, detect, crops])
+@click.version_option(package_name="smarthome-har")
+def main() -> None:
+    """Turn a dataset of videos and skeletons into HDF5 shards for smarthome-train."""
+
+
+@main.command()
+@click.argument("folder", metavar="DIR", type=PATH)
+@click.option(
+    "--dataset",
+    type=click.Choice(["smarthome", "ntu60", "pku-mmd"]),
+    default="smarthome",
+    help="Whose files to imitate.",
+)
+@click.option("--seed", type=click.IntRange(0), default=0)
+def sample(folder: Path, dataset: str, seed: int) -> None:
+    """Write a small synthetic dataset."""
+    from smarthome.preprocess.sample import write_sample
+
+    write_sample(folder, dataset, seed)
+    click.echo(f"Wrote a synthetic sample in the layout of {dataset} to {folder}")
+
+
+@main.command()
+@dataset_options()
+@source_option
+@layout_options
+@click.option("--decode", is_flag=True, help="Decode every video frame, besides reading the files through.")
+@json_option
+def check(decode: bool, as_json: bool, **given: Any) -> None:
+    """Audit a download. The exit status is 1 if a file cannot be read."""
+    from smarthome.preprocess.audit import audit
+    from smarthome.preprocess.shards.workers import Workers
+    from smarthome.reports.summaries import describe_audit
+
+    findings = audit(catalog_from(given), Workers(given["jobs"]), decode)
+    if as_json:
+        echo_json(findings)
+    else:
+        click.echo(describe_audit(findings))
+    if findings["unreadable"]:
+        raise click.ClickException(
+            f"{len(findings['unreadable']):,} files cannot be read, such as {findings['unreadable'][0]}"
+        )
+
+
+@main.command()
+@dataset_options()
+def info(dataset: str, shards: Path, **_: Any) -> None:
+    """Summarise what is prepared."""
+    from smarthome.preprocess.catalog import dataset_name
+    from smarthome.reports.summaries import describe_sets
+
+    click.echo(describe_sets(shards, dataset_name(dataset)))
+
+
+@main.command()
+@click.argument("clips", metavar="[CLIP]...", nargs=-1)
+@dataset_options()
+@click.option("--flagged", is_flag=True, help="Show the clips that preparation flagged.")
+@click.option("--count", type=click.IntRange(1), default=6, help="How many clips, where none are named.")
+@click.option("--skeletons", "skeleton_set", metavar="SET", help="The skeletons set to show.")
+@click.option("--crops", "crop_set", metavar="SET", help="The crops set to show.")
+@click.option("--video", is_flag=True, help="Write a short MP4 in place of a contact sheet.")
+@click.option("--out", type=PATH, default="previews", help="The folder to write to.")
+def preview(clips: tuple[str, ...], flagged: bool, count: int, video: bool, out: Path, **given: Any) -> None:
+    """Draw what preparation did to some clips."""
+    from smarthome.reports.preview import Previewer
+
+    previewer = Previewer(given["dataset"], given["data"], given["shards"], given["skeleton_set"], given["crop_set"])
+    chosen = list(clips) or previewer.choose(count, flagged)
+    for clip_id in chosen:
+        click.echo(previewer.write(clip_id, out, video))
+    if not chosen:
+        click.echo("No clip is flagged.")
+
+
+@main.command()
+@dataset_options()
+@click.option(
+    "--skeletons", "skeleton_set", metavar="SET", help="The set to export.  [default: rotated, or the only one]"
+)
+@click.option("--out", type=PATH, help="The pickle to write.  [default: DATASET.pkl]")
+def export(dataset: str, shards: Path, skeleton_set: str | None, out: Path | None, **_: Any) -> None:
+    """Write skeletons as PYSKL / MMAction2 annotations."""
+    from smarthome.preprocess.choosing import open_complete_set
+    from smarthome.preprocess.pyskl import export_pyskl
+
+    clips = open_complete_set(shards, dataset, "skeletons", skeleton_set, "rotated")
+    out = out or Path(f"{clips.header.dataset.name}.pkl")
+    click.echo(f"{out}\n{export_pyskl(clips, out)}")

@@ -1,0 +1,101 @@
+"""A dataset's classes, file names and protocols."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+
+from .errors import SmarthomeError
+from .layouts import LAYOUTS
+
+_FOLDER = Path(__file__).parent
+DATASETS = ("smarthome", "ntu60", "ntu120", "pku-mmd", "nucla", "utd-mhad", "utkinect")
+
+# A clip matches when each named field of its id has one of the listed values. An empty rule takes what is left.
+Rule = dict[str, list[int | str]]
+
+
+class _Strict(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class Published(_Strict):
+    """A figure from the literature, in per cent. `row` is the name of the run that repeats it."""
+
+    method: str
+    row: str = ""
+    accuracy: float | None = None
+    mean_per_class_accuracy: float | None = None
+
+
+class Protocol(_Strict):
+    train: Rule | None = None
+    val: Rule | None = None
+    test: Rule | None = None
+    val_fraction: Annotated[float, msgspec.Meta(ge=0, lt=1)] = 0.0
+    classes: list[str] = []
+    list_file: str = ""  # names the recordings of each part; where it is found, it replaces the rules
+    counts: dict[str, int] = {}
+    published: list[Published] | str = []  # or the name of the protocol whose figures apply
+
+
+class Manifest(_Strict):
+    name: Annotated[str, msgspec.Meta(pattern=r"^\w[\w .+-]*$")]
+    pattern: str
+    classes: list[str]
+    protocols: dict[str, Protocol]
+    class_numbers: list[int] = []  # of each class in ids and label files; 1, 2, 3... when empty
+    class_counts: dict[str, int] = {}
+    layout: str = ""
+    frame_rate: Annotated[float, msgspec.Meta(gt=0)] = 30.0
+    people: Annotated[int, msgspec.Meta(ge=1, le=8)] = 1
+    skeleton_format: str = ""
+    skeleton_suffixes: dict[str, list[str]] = {}  # by release, for datasets that have several
+    video_suffixes: list[str] = []
+    label_format: str = ""
+    anchor_frames: list[int] = []
+    unusable_lists: list[str] = []
+
+    def class_of(self, number: int) -> str | None:
+        numbers = self.class_numbers or range(1, len(self.classes) + 1)
+        return self.classes[numbers.index(number)] if number in numbers else None
+
+    def published(self, protocol: str) -> list[Published]:
+        figures = self.protocols[protocol].published
+        return self.published(figures) if isinstance(figures, str) else figures
+
+
+def load_manifest(dataset: str) -> Manifest:
+    """The manifest of a built-in dataset, or the one at a path."""
+    path = _FOLDER / f"{dataset}.toml" if dataset in DATASETS else Path(dataset)
+    try:
+        manifest = msgspec.toml.decode(path.read_text(encoding="utf-8-sig"), type=Manifest)
+        fields = set(re.compile(manifest.pattern).groupindex)
+    except (OSError, ValueError, msgspec.DecodeError, re.error) as error:
+        raise SmarthomeError(f"{path}: not a usable manifest: {error}") from error
+    if problem := _inconsistency(manifest, fields):
+        raise SmarthomeError(f"{path}: {problem}")
+    return manifest
+
+
+def _inconsistency(manifest: Manifest, fields: set[str]) -> str | None:
+    if manifest.skeleton_suffixes and manifest.layout not in LAYOUTS:
+        return f"layout must be one of {', '.join(LAYOUTS)}"
+    if not manifest.label_format and not fields & {"label", "action"}:
+        return "pattern needs a group (?P<label>...) for the class's name or (?P<action>...) for its number"
+    if len({" ".join(name.casefold().split()) for name in manifest.classes}) < len(manifest.classes):
+        return "two classes have the same name, but for case or spaces"
+    if manifest.class_numbers and len(manifest.class_numbers) != len(manifest.classes):
+        return "class_numbers needs one number for each class"
+    for name, protocol in manifest.protocols.items():
+        for rule in (protocol.train, protocol.val, protocol.test):
+            if rule and (unknown := set(rule) - fields):
+                return f"protocol {name} uses {', '.join(sorted(unknown))}, which pattern has no group for"
+        if unknown := set(protocol.classes) - set(manifest.classes):
+            return f"protocol {name} keeps unknown classes: {', '.join(sorted(unknown))}"
+        if isinstance(protocol.published, str):
+            other = manifest.protocols.get(protocol.published)
+            if other is None or isinstance(other.published, str):
+                return f"protocol {name} takes its figures from {protocol.published}, which has none"
+    return None

@@ -1,0 +1,119 @@
+"""`check`: what a download holds, beside what it should."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from tqdm import tqdm
+
+from smarthome.data_manifests import SmarthomeError
+
+from . import video
+from .catalog import Catalog, Recording
+from .messages import blaming
+from .poses import read_poses
+from .records import PARTS, ClipInfo, digest
+from .settings import SkeletonSettings
+from .shards.workers import Workers
+from .skeleton_set import skeleton_settings
+from .timing import frames_in
+
+_RECORDINGS_PER_TASK = 128
+
+
+@dataclass
+class _Findings:
+    unreadable: list[str] = field(default_factory=list)
+    flags: dict[str, list[str]] = field(default_factory=dict)  # by clip
+    contents: dict[str, list[str]] = field(default_factory=dict)
+
+
+def audit(catalog: Catalog, workers: Workers, decode: bool = False) -> dict[str, Any]:
+    recordings = catalog.recordings
+    with_skeleton = [recording.id for recording in recordings if recording.skeleton]
+    with_video = [recording.id for recording in recordings if recording.video]
+    settings = skeleton_settings(catalog) if with_skeleton else None
+    size = max(1, min(_RECORDINGS_PER_TASK, len(recordings) // (4 * workers.count)))
+    tasks = [recordings[start : start + size] for start in range(0, len(recordings), size)]
+    findings = _Findings()
+    for found in tqdm(workers.map(partial(_inspect, settings, decode), tasks), "check", len(tasks), unit="batch"):
+        findings.unreadable += found.unreadable
+        findings.flags |= found.flags
+        findings.contents |= found.contents
+
+    clips = [clip for recording in recordings for clip in recording.clips]
+    flagged = defaultdict(list)
+    for clip in clips:
+        for flag in findings.flags.get(clip.id, []):
+            flagged[flag].append(clip.id)
+    protocols = {}
+    for name, protocol in catalog.dataset.protocols.items():
+        counts = Counter(clip.parts.get(name) for clip in clips)
+        pairs = duplicates_in_test(clips, findings.contents, name)
+        protocols[name] = {part: counts[part] for part in PARTS} | {
+            "duplicates_in_test": len({test for _, test in pairs}),
+            "duplicate_pairs": pairs,
+            "published": protocol.counts,
+            "missing": {part: count - counts[part] for part, count in protocol.counts.items() if count > counts[part]},
+            "unavailable": protocol.unavailable,
+        }
+    labels = Counter(clip.label for clip in clips)
+    return {
+        "dataset": catalog.dataset.name,
+        "synthetic": catalog.dataset.synthetic,
+        "skeleton_source": catalog.skeleton_source,
+        "clips": len(clips),
+        "skeletons": len(with_skeleton),
+        "videos": len(with_video),
+        "protocols": protocols,
+        "classes": {
+            name: {"clips": labels[name], "published": catalog.class_counts.get(name)}
+            for name in catalog.dataset.classes
+        },
+        "without_video": sorted(set(with_skeleton) - set(with_video)) if with_video else [],
+        "without_skeleton": sorted(set(with_video) - set(with_skeleton)) if with_skeleton else [],
+        "unreadable": sorted(findings.unreadable),
+        "empty": flagged.pop("empty", []),
+        "implausible": dict(flagged),
+        "notes": catalog.notes,
+    }
+
+
+def duplicates_in_test(clips: list[ClipInfo], contents: dict[str, list[str]], protocol: str) -> list[tuple[str, str]]:
+    """Pairs of a clip that the model learns from, or is chosen by, and a test clip with identical data."""
+    seen = defaultdict(list)
+    for clip in clips:
+        if clip.parts.get(protocol) in ("train", "val"):
+            for content in filter(None, contents.get(clip.id, [])):
+                seen[content].append(clip.id)
+    tests = [clip.id for clip in clips if clip.parts.get(protocol) == "test"]
+    return sorted({(seen[content][0], test) for test in tests for content in contents.get(test, []) if content in seen})
+
+
+def _inspect(settings: SkeletonSettings | None, decode: bool, recordings: list[Recording]) -> _Findings:
+    findings = _Findings()
+    for recording in recordings:
+        spans = {clip.id: (clip.start_s, clip.end_s) for clip in recording.clips}
+        findings.contents |= {name: [] for name in spans}
+        try:
+            if recording.skeleton and settings:
+                poses = read_poses(recording.skeleton, settings)
+                for name, span in spans.items():
+                    facts = poses.facts(span)
+                    findings.flags[name] = facts.flags
+                    findings.contents[name].append(facts.content)
+        except SmarthomeError as error:
+            findings.unreadable.append(str(error))
+        try:
+            if recording.video:
+                times_s, content = video.scan(recording.video)[0], recording.video.fingerprint().content
+                for _ in video.read_frames(recording.video) if decode else ():
+                    pass
+                for name, span in spans.items():
+                    with blaming(recording.video):
+                        frames_in(times_s, span)
+                    findings.contents[name].append(digest([content, span]))
+        except SmarthomeError as error:
+            findings.unreadable.append(str(error))
+    return findings

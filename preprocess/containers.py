@@ -1,0 +1,69 @@
+"""Telling video containers apart, and noticing that one was cut short.
+
+Frame counts in headers are too often wrong to go by, but each container also states its own length in bytes.
+"""
+
+import io
+from typing import IO
+
+from smarthome.data_manifests import SmarthomeError
+
+SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm")
+_FIRST_BOXES = (b"ftyp", b"moov", b"mdat", b"free", b"wide", b"skip")
+_EBML = b"\x1a\x45\xdf\xa3"
+
+
+def demuxer_for(file: IO[bytes]) -> str:
+    """FFmpeg's name for the container. Naming it keeps FFmpeg from playlists, which can point anywhere."""
+    size = file.seek(0, io.SEEK_END)
+    head = _read(file, 0, 12)
+    if head[4:8] in _FIRST_BOXES:
+        name, end = "mov", _mp4_end(file, size)
+    elif head[:4] == b"RIFF" and head[8:12] == b"AVI ":
+        name, end = "avi", _avi_end(file, size)
+    elif head[:4] == _EBML:
+        name, end = "matroska", _matroska_end(file, size)
+    else:
+        raise SmarthomeError("not an MP4, MOV, AVI, MKV or WebM video" if size else "the file is empty")
+    if end > size:
+        raise SmarthomeError(f"truncated: it has {size:,} bytes of at least {end:,}")
+    file.seek(0)
+    return name
+
+
+def _read(file: IO[bytes], at: int, count: int) -> bytes:
+    file.seek(at)
+    return file.read(count)
+
+
+def _mp4_end(file: IO[bytes], size: int) -> int:
+    at = 0
+    while at + 8 <= size:
+        box = _read(file, at, 16)
+        length = int.from_bytes(box[8:16] if box[:4] == b"\0\0\0\1" else box[:4])
+        if length < 8 or not box[4:8].isalnum():  # runs to the end, or is a camera's own trailer
+            return size
+        at += length
+    return at
+
+
+def _avi_end(file: IO[bytes], size: int) -> int:
+    at = 0
+    while at + 8 <= size and (chunk := _read(file, at, 8))[:4] == b"RIFF":
+        length = int.from_bytes(chunk[4:], "little")
+        if length in (0, 0xFFFFFFFF):  # written as a stream
+            return size
+        at += at % 2 + 8 + length
+    return at
+
+
+def _matroska_end(file: IO[bytes], size: int) -> int:
+    at = 0
+    while at < size and (element := _read(file, at, 12).ljust(12, b"\x80"))[0] >= 0x10:
+        id_bytes = 9 - element[0].bit_length()
+        length_bytes = min(9 - element[id_bytes].bit_length(), 8)
+        unknown = (1 << 7 * length_bytes) - 1
+        length = int.from_bytes(element[id_bytes : id_bytes + length_bytes]) & unknown
+        # A live recording leaves the lengths of its outer elements open; those inside have theirs.
+        at += id_bytes + length_bytes + (0 if length == unknown else length)
+    return at

@@ -1,0 +1,86 @@
+"""The `crops` stage."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from smarthome.data_manifests import LAYOUTS, Layout, SmarthomeError
+
+from . import video
+from .catalog import Catalog
+from .crops import crop_spans
+from .detection_set import videos_of
+from .messages import blaming
+from .readers import read_skeleton
+from .records import Facts, Header, Record, digest
+from .settings import CropSettings
+from .shards.build import BuildOptions, Job, build_set
+from .shards.clips import load_detections
+from .shards.format import FORMAT_VERSION
+from .shards.reader import ShardSet
+from .shards.storage import Stored
+from .shards.writer import ShardWriter
+from .skeleton import Skeleton
+from .skeleton_set import spans_of
+from .sources import Source
+
+
+def build_crops(catalog: Catalog, settings: CropSettings, boxes: ShardSet, folder: Path, options: BuildOptions) -> None:
+    jobs = []
+    for recording, source in videos_of(catalog):
+        sources = [source, recording.skeleton] if settings.privacy == "avatar" and recording.skeleton else [source]
+        found = boxes.records.get(recording.id)
+        if found and _made_from(found, source):
+            depends = f"{found.facts[found.id].content}:{spans_of(recording)}"
+            jobs.append(Job(recording, sources, depends, Stored(boxes.folder / found.shard, found.id)))
+        else:
+            jobs.append(Job(recording, sources))
+    header = Header(FORMAT_VERSION, "crops", settings.stored(), catalog.dataset, boxes_from=boxes.folder.name)
+    build_set(folder, header, jobs, _Preparer(settings, catalog.layout), options)
+
+
+def _made_from(detected: Record, source: Source) -> bool:
+    seen = detected.sources[0]
+    return source.stamp() == (seen.size, seen.modified_ns) or source.fingerprint().content == seen.content
+
+
+def read_figures(source: Source | None, layout: str) -> tuple[Skeleton, Layout]:
+    """The 2D joints that `--privacy avatar` draws."""
+    if source is None:
+        raise SmarthomeError("has no skeleton file, which --privacy avatar draws from")
+    skeleton, format = read_skeleton(source)
+    joints = LAYOUTS.get(format.layout or layout)
+    if skeleton.joints_px is None or joints is None or len(joints.joints) != skeleton.joints.shape[2]:
+        raise SmarthomeError(f"{source}: --privacy avatar needs 2D joints, and their --layout if the file has none")
+    return skeleton, joints
+
+
+@dataclass(frozen=True)
+class _Preparer:
+    settings: CropSettings
+    layout: str
+    threads = False
+
+    def start(self) -> None:
+        pass
+
+    def write(self, job: Job, shard: ShardWriter) -> dict[str, Facts]:
+        source, clips = job.sources[0], job.recording.clips
+        if job.upstream is None:
+            raise SmarthomeError(f"{source}: the detections set has no boxes for it as it is now; run detect again")
+        with blaming(source):
+            figures = read_figures(job.recording.skeleton, self.layout) if self.settings.privacy == "avatar" else None
+        spans, content = [(clip.start_s, clip.end_s) for clip in clips], source.fingerprint().content
+        pieces = crop_spans(video.read_frames(source), load_detections(job.upstream), spans, self.settings, figures)
+        facts: dict[str, Facts] = {}
+        while True:
+            with blaming(source):  # not around the writing: a full disk is not this video's fault
+                piece = next(pieces, None)
+            if piece is None:
+                break
+            name = clips[piece.span].id
+            shard.append(name, piece.arrays())
+            frames = len(piece.jpegs) + (facts[name].frames if name in facts else 0)
+            facts[name] = Facts(frames, digest([content, spans[piece.span]]), piece.flags)
+        if len(facts) < len(clips):
+            raise SmarthomeError(f"{source}: ends before its last segment starts")
+        return facts

@@ -1,0 +1,53 @@
+"""Crops as JPEG, at the least size that keeps 40 dB."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import simplejpeg
+
+_QUALITIES = ((85, "420"), (90, "420"), (93, "420"), (95, "420"), (92, "444"), (95, "444"), (98, "444"), (100, "444"))
+_TARGET_ERROR = 255**2 / 10 ** (41.0 / 10)  # 41 dB: the spare decibel covers the frames between measurements
+_MEASURE_EVERY = 8
+_SIZE_CHANGE = 0.05
+
+
+class Encoder:
+    """Measures its loss now and then, and whenever the picture changes; quality only rises within a clip."""
+
+    def __init__(self) -> None:
+        self._step = 0
+        self._unmeasured = _MEASURE_EVERY
+        self._measured_bytes = 0
+
+    def __call__(self, image: np.ndarray) -> bytes:
+        jpeg = self._encode(image)
+        self._unmeasured += 1
+        if self._unmeasured >= _MEASURE_EVERY or abs(len(jpeg) - self._measured_bytes) > _SIZE_CHANGE * len(jpeg):
+            while self._step < len(_QUALITIES) - 1 and _squared_error(image, jpeg) > _TARGET_ERROR:
+                self._step += 1
+                jpeg = self._encode(image)
+            self._unmeasured, self._measured_bytes = 0, len(jpeg)
+        return jpeg
+
+    def _encode(self, image: np.ndarray) -> bytes:
+        quality, subsampling = _QUALITIES[self._step]
+        return simplejpeg.encode_jpeg(image, quality, colorsubsampling=subsampling, fastdct=False)
+
+
+def _squared_error(image: np.ndarray, jpeg: bytes) -> float:
+    difference = np.subtract(image, simplejpeg.decode_jpeg(jpeg), dtype=np.float32).ravel()
+    return float(np.einsum("i,i->", difference, difference)) / difference.size
+
+
+def decode_frames(
+    jpegs: Mapping[int, bytes | memoryview] | Sequence[bytes], indices: Sequence[int], size: int
+) -> np.ndarray:
+    """uint8 (n, size, size, 3). A frame that is asked for twice is decoded once."""
+    frames = np.empty((len(indices), size, size, 3), np.uint8)
+    first_at: dict[int, int] = {}
+    for row, index in enumerate(indices):
+        if first_at.setdefault(index, row) == row:
+            simplejpeg.decode_jpeg(jpegs[index], buffer=frames[row])
+        else:
+            frames[row] = frames[first_at[index]]
+    return frames

@@ -1,0 +1,53 @@
+"""Preparing one skeleton file in memory. The shard writer and `predict` both come through here."""
+
+import hashlib
+from dataclasses import dataclass
+
+import numpy as np
+
+from smarthome.data_manifests import LAYOUTS, SmarthomeError
+
+from .messages import blaming
+from .plausibility import implausibilities
+from .readers import read_skeleton
+from .records import Facts
+from .settings import SkeletonSettings
+from .skeleton import Skeleton, map_joints
+from .sources import Source
+from .timing import WHOLE, Span
+from .views import normalise
+
+
+@dataclass(frozen=True)
+class Poses:
+    """A file's skeleton, in the set's layout but not yet normalised."""
+
+    source: Source
+    settings: SkeletonSettings
+    raw: Skeleton
+    centre: bool
+
+    def prepared(self, span: Span = WHOLE) -> Skeleton:
+        with blaming(self.source):
+            return normalise(self.raw.cut(span), LAYOUTS[self.settings.layout], self.settings.view, self.centre)
+
+    def facts(self, span: Span = WHOLE) -> Facts:
+        with blaming(self.source):
+            skeleton = self.raw.cut(span)
+        if not skeleton.present.any():
+            return Facts(len(skeleton.times_s), flags=["empty"])
+        content = hashlib.sha1(np.ascontiguousarray(skeleton.joints)).hexdigest()[:24]
+        return Facts(len(skeleton.times_s), content, implausibilities(skeleton, LAYOUTS[self.settings.layout]))
+
+
+def read_poses(source: Source, settings: SkeletonSettings) -> Poses:
+    skeleton, format = read_skeleton(source, settings.format, settings.frame_rate)
+    name = format.layout or settings.file_layout
+    with blaming(source):
+        if (count := skeleton.joints.shape[2]) != len(LAYOUTS[name].joints):
+            raise SmarthomeError(
+                f"has {count} joints, but the layout {name} has {len(LAYOUTS[name].joints)}; see --layout"
+            )
+        if name != settings.layout:
+            skeleton = map_joints(skeleton, LAYOUTS[name], LAYOUTS[settings.layout])
+    return Poses(source, settings, skeleton, centre=not format.body_centred)

@@ -1,0 +1,92 @@
+"""What a prepared set says about itself. These are stored as JSON: see docs/formats.md before changing one."""
+
+import hashlib
+from typing import Any, Literal
+
+import msgspec
+
+from smarthome.data_manifests import Published
+
+Stage = Literal["skeletons", "detections", "crops"]
+PARTS = ("train", "val", "test")
+
+
+class Fingerprint(msgspec.Struct, frozen=True):
+    name: str
+    size: int
+    modified_ns: int
+    crc32: int
+
+    @property
+    def content(self) -> str:
+        return f"{self.size}-{self.crc32:08x}"
+
+
+class ClipInfo(msgspec.Struct, frozen=True, omit_defaults=True):
+    id: str
+    label: str
+    subject: int | str | None = None
+    camera: int | str | None = None
+    start_s: float | None = None
+    end_s: float | None = None
+    parts: dict[str, str] = {}  # train, val or test, by protocol
+
+
+class ProtocolInfo(msgspec.Struct, frozen=True):
+    counts: dict[str, int] = {}  # clips in each part of the complete dataset
+    published: list[Published] = []
+    unavailable: str = ""  # why these files cannot be split this way
+
+
+class DatasetInfo(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    classes: list[str]
+    protocols: dict[str, ProtocolInfo]
+    people: int | None = None  # None: as many as the skeleton files hold
+    anchors_s: list[float] = []
+    synthetic: bool = False
+    listing: str = ""  # digest of the user's clip list or manifest
+
+
+class Facts(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What preparation found in one clip or recording."""
+
+    frames: int
+    content: str = ""  # equal for clips whose data is identical
+    flags: list[str] = []
+
+
+class Record(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One source recording in a set: a trimmed clip, or an untrimmed recording with its segments."""
+
+    id: str
+    shard: str
+    sources: list[Fingerprint]
+    depends: str  # digest of all else that the stored data was made from
+    clips: list[ClipInfo]
+    facts: dict[str, Facts]  # by clip id, or by the recording's id where one entry serves all its clips
+    untrimmed: bool = False
+    parts: dict[str, str] = {}
+
+    def facts_of(self, clip_id: str) -> Facts:
+        return self.facts.get(clip_id) or self.facts[self.id]
+
+
+class Header(msgspec.Struct, frozen=True):
+    format_version: int
+    stage: Stage
+    settings: dict[str, Any]
+    dataset: DatasetInfo
+    joints: list[str] = []
+    boxes_from: str = ""  # crops: the detections set's name
+
+
+class Contents(msgspec.Struct, frozen=True):
+    state: Literal["unfinished", "failed", "finished"]
+    records: list[Record] = []
+    shard_bytes: dict[str, int] = {}
+    unreadable: dict[str, str] = {}  # the cause, by recording
+
+
+def digest(value: object) -> str:
+    return hashlib.blake2b(msgspec.json.encode(value, order="deterministic"), digest_size=12).hexdigest()

@@ -1,0 +1,109 @@
+"""Small synthetic datasets, in the file layouts of the real ones."""
+
+from collections.abc import Callable
+from itertools import product
+from pathlib import Path
+
+import cv2
+import msgspec
+import numpy as np
+
+from smarthome.data_manifests import LAYOUTS, SmarthomeError
+
+from ..catalog import SYNTHETIC_MARKER
+from ..messages import blaming
+from ..skeleton import landmark
+from .body import animate
+from .scene import Camera, film, project, write_video
+
+
+def write_sample(folder: Path, dataset: str = "smarthome", seed: int = 0) -> None:
+    with blaming(folder):
+        if folder.exists() and any(folder.iterdir()) and not (folder / SYNTHETIC_MARKER).exists():
+            raise SmarthomeError("is not empty, and sample clips could replace real ones; name a new folder")
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / SYNTHETIC_MARKER).write_text(
+            "These clips are synthetic: an animated body, made by smarthome-prep sample.\n"
+        )
+        SAMPLES[dataset](folder, np.random.default_rng(seed))
+
+
+def perform(action: str, subject: int, camera: int, frames: int, rng: np.random.Generator) -> np.ndarray:
+    """(frames, 25, 3) in the camera's space, with a sensor's jitter."""
+    body = animate(action, frames, rng) * (0.9 + 0.02 * (subject % 8))
+    body = body @ cv2.Rodrigues(np.array([0, rng.uniform(-0.6, 0.6), 0]))[0].T + rng.uniform(-0.4, 0.4, 3) * [1, 0, 1]
+    return Camera(camera).view(body) + rng.normal(0, 0.004, body.shape)
+
+
+def lcrnet_json(joints: np.ndarray) -> bytes:
+    body = np.stack([landmark(joints, LAYOUTS["kinect25"], name) for name in LAYOUTS["lcrnet13"].joints], 1)
+    planar = [
+        array.swapaxes(1, 2).reshape(len(body), -1) for array in (project(body), body - body.mean(1, keepdims=True))
+    ]
+    frames = [
+        [{"pose2d": pose2d, "pose3d": pose3d}]
+        for pose2d, pose3d in zip(*(a.astype(np.float32).tolist() for a in planar))
+    ]
+    return msgspec.json.encode({"K": 5, "njts": 13, "frames": frames})
+
+
+def _file(folder: Path, name: str) -> Path:
+    (folder / name).parent.mkdir(exist_ok=True)
+    return folder / name
+
+
+def _smarthome(folder: Path, rng: np.random.Generator) -> None:
+    classes = {"Walk": "walk", "Sitdown": "sit", "Getup": "stand", "Drink.Fromcup": "drink", "Readbook": "read"}
+    for (label, action), subject, camera in product(classes.items(), (3, 4, 6, 7, 19, 2, 10), (1, 2, 5)):
+        name = f"{label}_p{subject:02d}_r00_v01_c{camera:02d}"
+        joints = perform(action, subject, camera, int(rng.integers(24, 44)), rng)
+        _file(folder, f"json/{name}.json").write_bytes(lcrnet_json(joints))
+        write_video(_file(folder, f"mp4/{name}.mp4"), film(joints, Camera(camera), subject), 20)
+
+
+def _ntu(folder: Path, rng: np.random.Generator) -> None:
+    classes = {1: "drink", 8: "sit", 9: "stand", 23: "wave", 59: "walk"}
+    for (number, action), subject, camera in product(classes.items(), (1, 2, 4, 3, 6), (1, 2, 3)):
+        name = f"S001C{camera:03d}P{subject:03d}R001A{number:03d}"
+        frames = int(rng.integers(30, 50))
+        bodies = [
+            perform(action, subject, camera, frames, rng) + np.array([x, 0, 0]) for x in (0, 0.9)[: 1 + (number >= 50)]
+        ]
+        lines = [str(frames)]
+        for frame in range(frames):
+            lines.append(str(len(bodies)))
+            for slot, body in enumerate(bodies):
+                lines += [f"7205759403793110{slot} 0 1 1 1 1 0 0.0 0.0 2", "25"]
+                rows = np.hstack([body[frame], project(body[frame]), project(body[frame])])
+                lines += [" ".join(f"{value:.5f}" for value in row) + " 1 0 0 0 2" for row in rows]
+        _file(folder, f"nturgb+d_skeletons/{name}.skeleton").write_text("\n".join(lines) + "\n")
+        write_video(_file(folder, f"nturgb+d_rgb/{name}_rgb.avi"), film(bodies[0], Camera(camera), subject), 30)
+    (folder / "NTU_RGBD_samples_with_missing_skeletons.txt").write_text("Synthetic.\nNo sample is unusable.\n\n")
+
+
+def _pku(folder: Path, rng: np.random.Generator) -> None:
+    classes = {8: "drink", 13: "wave", 33: "sit", 34: "stand"}
+    names = []
+    for recording, (camera, view) in product((2, 3, 4, 291, 292), enumerate("LMR", 1)):
+        parts, labels = [], []
+        for number in rng.permutation(list(classes)).tolist():
+            parts.append(perform("walk", recording, camera, int(rng.integers(30, 60)), rng))
+            start = sum(map(len, parts))
+            parts.append(perform(classes[number], recording, camera, int(rng.integers(50, 110)), rng))
+            labels.append(f"{number},{start},{start + len(parts[-1])},2\n")
+        joints, name = np.concatenate(parts), f"{recording:04d}-{view}"
+        names.append(name)
+        np.savetxt(_file(folder, f"skeleton/{name}.txt"), np.hstack([joints, 0 * joints]).reshape(-1, 150), "%.5f")
+        _file(folder, f"label/{name}.txt").write_text("".join(labels))
+    for file, tested in (("cross-subject.txt", names[9:]), ("cross-view.txt", names[1::3])):
+        trained = [name for name in names if name not in tested]
+        (folder / file).write_text(
+            f"Training videos: \n{', '.join(trained)}, \nValidataion videos: \n{', '.join(tested)}, \n"
+        )
+
+
+SAMPLES: dict[str, Callable[[Path, np.random.Generator], None]] = {
+    "smarthome": _smarthome,
+    "ntu60": _ntu,
+    "pku-mmd": _pku,
+}

@@ -1,0 +1,208 @@
+"""Bringing a set up to date with its sources, from whatever state a former run left it in."""
+
+import time
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Protocol
+
+import h5py
+from msgspec.structs import replace
+from tqdm import tqdm
+
+from smarthome.data_manifests import SmarthomeError
+
+from ..atomic import sole_writer
+from ..catalog import Recording
+from ..messages import blaming, first_few, log
+from ..records import Contents, Facts, Header, Record
+from ..sources import Source
+from .format import INDEX, DamagedFileError, get_header, get_json, naming_damage, read_index, shard_files, write_index
+from .storage import Stored
+from .workers import Workers
+from .writer import ShardWriter, new_shard
+
+_BATCH_SOURCE_BYTES = 64 << 20
+_BATCHES_PER_WORKER = 6
+_SHARD_SECONDS = 120  # the most work that a kill can cost a worker, but for one long recording
+
+
+@dataclass(frozen=True)
+class Job:
+    recording: Recording
+    sources: list[Source]
+    depends: str = ""
+    upstream: Stored | None = None
+
+
+class Preparer(Protocol):
+    @property
+    def threads(self) -> bool:
+        """Whether workers should share one process, and with it one copy of a network."""
+
+    def start(self) -> None:
+        """Load what every job needs. A failure here ends the run."""
+
+    def write(self, job: Job, shard: ShardWriter) -> dict[str, Facts]:
+        """A SmarthomeError here marks only this recording as unreadable."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildOptions:
+    workers: Workers = field(default_factory=Workers)
+    overwrite: bool = False
+    skip_unreadable: bool = False
+    shard_bytes: int = 256 << 20
+
+
+def build_set(folder: Path, header: Header, jobs: list[Job], preparer: Preparer, options: BuildOptions) -> Contents:
+    folder = folder.absolute()
+    with sole_writer(folder):
+        shards = _surviving_shards(folder, header, options.overwrite)
+        wanted = {job.recording.id for job in jobs}
+        if gone := sorted({record.id for records in shards.values() for record in records} - wanted):
+            log.warning(f"{len(gone):,} clips leave the set, as their sources are gone: {first_few(gone)}")
+            if options.overwrite:
+                shards = {name: records for name, records in shards.items() if all(r.id in wanted for r in records)}
+        stored: dict[str, list[Record]] = {}
+        for record in (record for records in shards.values() for record in records):
+            stored.setdefault(record.id, []).append(record)
+        done = {job.recording.id: r for job in jobs if (r := _still_valid(job, stored.get(job.recording.id, [])))}
+        pending = [job for job in jobs if job.recording.id not in done]
+        unreadable: dict[str, str] = {}
+        if pending:
+            if not options.workers.scheduler:
+                preparer.start()  # before anything is deleted: missing weights must cost nothing
+            write_index(folder, header, Contents("unfinished", list(done.values())))
+            _delete_shards(folder, keep=set(shards))
+            work = partial(_write_batch, folder, header, preparer, options.shard_bytes)
+            with tqdm(total=len(jobs), initial=len(done), desc=header.stage, unit="clip") as progress:
+                for records, failures in options.workers.map(work, _batches(pending, options), preparer.threads):
+                    done |= {record.id: record for record in records}
+                    unreadable |= failures
+                    progress.update(len(records) + len(failures))
+
+        records = [_described(done[job.recording.id], job) for job in jobs if job.recording.id in done]
+        with blaming(folder):
+            sizes = {name: (folder / name).stat().st_size for name in {record.shard for record in records}}
+        state = "failed" if unreadable and not (options.skip_unreadable and records) else "finished"
+        contents = Contents(state, records, sizes, dict(sorted(unreadable.items())))
+        write_index(folder, header, contents)
+        # What was prepared from sources that are gone stays, in case a disk was only unplugged.
+        _delete_shards(folder, keep={*sizes, *(n for n, rs in shards.items() if any(r.id not in wanted for r in rs))})
+    if unreadable:
+        causes = first_few(contents.unreadable.values(), 20, "\n  ")
+        if state == "failed":
+            raise SmarthomeError(
+                f"{len(unreadable):,} of {len(jobs):,} clips could not be prepared:\n  {causes}\n"
+                "The rest are kept. Mend or remove these files and repeat the command, or add --skip-unreadable"
+            )
+        log.warning(f"Skipped {len(unreadable):,} unreadable clips:\n  {causes}")
+    return contents
+
+
+def _surviving_shards(folder: Path, header: Header, overwrite: bool) -> dict[str, list[Record]]:
+    """The records of each sound shard that was made with these settings."""
+    indexed: dict[tuple[str, str], Record] = {}
+    settled = None
+    try:
+        if (folder / INDEX).exists():
+            former, contents = read_index(folder)
+            settled, indexed = former.settings, {(record.shard, record.id): record for record in contents.records}
+    except DamagedFileError:
+        log.warning(f"{folder / INDEX} is damaged; rebuilding it")
+    shards = {}
+    for path in shard_files(folder):
+        try:
+            with naming_damage(path), h5py.File(path, "r", locking=False) as file:
+                settings, records = get_header(file).settings, get_json(file, "records", list[Record])
+        except DamagedFileError:
+            log.warning(f"{path} is damaged; preparing its clips again")
+            continue
+        if settings == header.settings:
+            shards[path.name] = [indexed.get((path.name, record.id), record) for record in records]
+        elif not overwrite and settled != header.settings:
+            changes = [f"{key} was {old!r}" for key, old in settings.items() if header.settings.get(key) != old]
+            raise SmarthomeError(
+                f"{folder}: was prepared with other settings ({', '.join(changes)}). "
+                "Pass --name to keep both, or --overwrite to replace it"
+            )
+    return shards
+
+
+def _still_valid(job: Job, candidates: list[Record]) -> Record | None:
+    """Files are read only if they look changed, so a copy of the download costs no preparation."""
+    candidates = [record for record in candidates if record.depends == job.depends]
+    if not candidates:
+        return None
+    try:
+        stamps = [source.stamp() for source in job.sources]
+        for record in candidates:
+            if stamps == [(seen.size, seen.modified_ns) for seen in record.sources]:
+                return record
+        now = [source.fingerprint() for source in job.sources]
+    except SmarthomeError:
+        return None  # the worker will meet the same error, and report it
+    same = (record for record in candidates if [s.content for s in record.sources] == [s.content for s in now])
+    return next((replace(record, sources=now) for record in same), None)
+
+
+def _described(record: Record, job: Job) -> Record:
+    """Labels and splits come from today's catalog: stored data never depends on them."""
+    recording = job.recording
+    return replace(record, clips=recording.clips, untrimmed=recording.untrimmed, parts=recording.parts)
+
+
+def _batches(jobs: list[Job], options: BuildOptions) -> list[list[Job]]:
+    sizes = [_source_bytes(job) for job in jobs]
+    target = min(_BATCH_SOURCE_BYTES, sum(sizes) / (options.workers.count * _BATCHES_PER_WORKER))
+    batches: list[list[Job]] = []
+    filled = target
+    # Largest first, so that no worker starts a long video while the others are finishing.
+    for size, job in sorted(zip(sizes, jobs), key=lambda pair: -pair[0]):
+        if filled >= target:
+            batches.append([])
+            filled = 0
+        batches[-1].append(job)
+        filled += size
+    return batches
+
+
+def _source_bytes(job: Job) -> int:
+    try:
+        return 1 + sum(source.stamp()[0] for source in job.sources)
+    except SmarthomeError:
+        return 1
+
+
+def _write_batch(
+    folder: Path, header: Header, preparer: Preparer, shard_bytes: int, jobs: list[Job]
+) -> tuple[list[Record], dict[str, str]]:
+    preparer.start()
+    queue, records, failures = deque(jobs), list[Record](), {}
+    while queue:
+        with new_shard(folder, header) as shard:
+            for job in _until_full(queue, shard, shard_bytes):
+                try:
+                    sources = [source.fingerprint() for source in job.sources]
+                    record = Record(job.recording.id, shard.name, sources, job.depends, [], preparer.write(job, shard))
+                    shard.records.append(_described(record, job))
+                except SmarthomeError as error:
+                    failures[job.recording.id] = str(error)
+        records += shard.records
+    return records, failures
+
+
+def _until_full(queue: deque[Job], shard: ShardWriter, shard_bytes: int) -> Iterator[Job]:
+    deadline = time.monotonic() + _SHARD_SECONDS
+    yield queue.popleft()
+    while queue and shard.size < shard_bytes and time.monotonic() < deadline:
+        yield queue.popleft()
+
+
+def _delete_shards(folder: Path, keep: set[str]) -> None:
+    for path in shard_files(folder):
+        if path.name not in keep:
+            path.unlink(missing_ok=True)

@@ -1,0 +1,45 @@
+"""Reading arrays from shards, in any process."""
+
+import os
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from .format import group_of, naming_damage
+
+
+@lru_cache(maxsize=64)
+def _open(path: Path, _process: int) -> h5py.File:
+    """A shard never changes, so its handle can be kept; a forked child opens its own."""
+    return h5py.File(path, "r", locking=False, rdcc_nbytes=0)
+
+
+@dataclass(frozen=True)
+class Stored:
+    """One clip's group in a shard. It holds no handle, so it can be pickled."""
+
+    path: Path
+    name: str
+
+    def _group(self) -> h5py.Group:
+        return _open(self.path, os.getpid())[group_of(self.name)]
+
+    def _read(self, group: h5py.Group, key: str, rows: slice) -> np.ndarray:
+        # A link or an external dataset would let a shard read other files.
+        if not isinstance(group.get(key, getlink=True), h5py.HardLink) or (dataset := group[key]).external:
+            raise KeyError(f"no array {key} in {self.name}")
+        return dataset[rows]
+
+    def array(self, key: str, rows: slice = slice(None)) -> np.ndarray:
+        with naming_damage(self.path):
+            return self._read(self._group(), key, rows)
+
+    def load(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+        """Every array, and the attributes."""
+        with naming_damage(self.path):
+            group = self._group()
+            return {key: self._read(group, key, slice(None)) for key in group}, dict(group.attrs)

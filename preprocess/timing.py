@@ -1,0 +1,32 @@
+"""Frames by time."""
+
+import numpy as np
+
+from smarthome.data_manifests import SmarthomeError
+
+Span = tuple[float | None, float | None]  # start_s and end_s; None reaches the recording's end on that side
+WHOLE: Span = (None, None)
+_ROUNDING_S = 1e-4
+
+
+def frames_in(times_s: np.ndarray, span: Span) -> slice:
+    """The frames from the span's start up to, not including, its end; at least one, if there is any."""
+    start_s, end_s = span
+    if span == WHOLE:
+        return slice(0, len(times_s))
+    ends_s = times_s[0] + duration_s(times_s) if len(times_s) else 0.0
+    if (start_s or 0.0) >= ends_s:
+        raise SmarthomeError(f"a segment starts at {start_s or 0:g} s, but the recording ends at {ends_s:.2f} s")
+    start = min(int(np.searchsorted(times_s, (start_s or 0.0) - _ROUNDING_S)), len(times_s) - 1)
+    stop = len(times_s) if end_s is None else int(np.searchsorted(times_s, end_s - _ROUNDING_S))
+    return slice(start, max(stop, start + 1))
+
+
+def duration_s(times_s: np.ndarray) -> float:
+    """From the first frame's start to the last frame's end."""
+    count = len(times_s)
+    return float(times_s[-1] - times_s[0]) * count / (count - 1) if count > 1 else count / 30
+
+
+def from_zero(times_s: np.ndarray) -> np.ndarray:
+    return times_s - times_s[:1]

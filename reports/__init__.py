@@ -1,0 +1,1 @@
+"""Pictures, pages and tables from shards and run folders."""

@@ -1,0 +1,99 @@
+"""Plain-text summaries of downloads and prepared sets."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from smarthome.data_manifests import SmarthomeError
+from smarthome.preprocess.messages import first_few
+from smarthome.preprocess.plausibility import ADVICE
+from smarthome.preprocess.records import PARTS
+from smarthome.preprocess.shards.format import read_index, set_folder, set_names
+
+_FLAGS = ADVICE | {
+    "empty": "no body was observed",
+    "no-person": "nobody was found, so the whole frame is kept",
+    "no-confident-box": "the detector was never sure of a person",
+}
+
+
+def aligned(rows: Sequence[Sequence[object]]) -> str:
+    cells = [[str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells)]
+    return "\n".join("  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip() for row in cells)
+
+
+def describe_set(folder: Path) -> str:
+    header, contents = read_index(folder)
+    flagged, clips = defaultdict(list), 0
+    for record in contents.records:
+        clips += len(record.clips)
+        for clip in record.clips:
+            for flag in record.facts_of(clip.id).flags:
+                flagged[flag].append(clip.id)
+    frames = sum(
+        record.facts[record.id].frames if record.id in record.facts else sum(f.frames for f in record.facts.values())
+        for record in contents.records
+    )
+    remarks = ["synthetic data"] * header.dataset.synthetic + ["UNFINISHED"] * (contents.state != "finished")
+    size = f"{sum(contents.shard_bytes.values()) / 1e6:,.1f} MB"
+    lines = [
+        ", ".join([f"{folder}: {clips:,} clips", f"{frames:,} frames", size, *remarks]),
+        f"  {_settings(header.settings)}",
+    ]
+    lines += [f"  {len(ids):,} flagged {flag} ({_FLAGS[flag]}): {first_few(ids)}" for flag, ids in flagged.items()]
+    if contents.unreadable:
+        lines.append(f"  {len(contents.unreadable):,} unreadable: {first_few(contents.unreadable)}")
+    return "\n".join(lines)
+
+
+def _settings(settings: dict[str, Any]) -> str:
+    return " ".join(_settings(v) if isinstance(v, dict) else f"{k}={v}" for k, v in settings.items() if v)
+
+
+def describe_sets(shards: Path, dataset: str) -> str:
+    stages = ("skeletons", "detections", "crops")
+    folders = [
+        set_folder(shards, dataset, stage, name) for stage in stages for name in set_names(shards, dataset, stage)
+    ]
+    if not folders:
+        others = sorted({index.parents[2].name for index in shards.glob("*/*/*/index.h5")})
+        raise SmarthomeError(
+            f"{shards}: nothing of {dataset} is prepared" + (f"; it has {', '.join(others)}" if others else "")
+        )
+    return "\n".join(map(describe_set, folders))
+
+
+def describe_audit(findings: dict[str, Any]) -> str:
+    def beside(count: int, published: int | None) -> str:
+        return f"{count:,}" + (f" of {published:,}" if published not in (None, count) else "")
+
+    title = " ".join(
+        filter(None, [findings["dataset"], findings["skeleton_source"], "(synthetic)" * findings["synthetic"]])
+    )
+    protocols: list[list[object]] = [["protocol", *PARTS, "duplicates in test", ""]]
+    for name, found in findings["protocols"].items():
+        counts = [beside(found[part], found["published"].get(part)) for part in PARTS]
+        state = found["unavailable"] or ("incomplete" if found["missing"] else "")
+        protocols.append([name, *counts, found["duplicates_in_test"], state])
+    classes = [[name, beside(found["clips"], found["published"])] for name, found in findings["classes"].items()]
+    problems = {
+        "without a video": findings["without_video"],
+        "without a skeleton": findings["without_skeleton"],
+        f"empty ({_FLAGS['empty']})": findings["empty"],
+        **{f"implausible ({_FLAGS[flag]})": ids for flag, ids in findings["implausible"].items()},
+    }
+    lines = [f"{len(ids):,} clips {problem}: {first_few(ids)}" for problem, ids in problems.items() if ids]
+    if findings["unreadable"]:
+        lines.append(
+            f"{len(findings['unreadable']):,} unreadable files:\n  " + first_few(findings["unreadable"], 20, "\n  ")
+        )
+    return "\n\n".join(
+        [
+            f"{title}: {findings['clips']:,} clips, {findings['skeletons']:,} skeleton files, {findings['videos']:,} videos",
+            aligned(protocols),
+            aligned([["class", "clips"], *classes]),
+            "\n".join(lines) or "Every file is readable, paired and plausible.",
+        ]
+    )
