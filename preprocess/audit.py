@@ -13,7 +13,8 @@ from . import video
 from .catalog import Catalog, Recording
 from .messages import blaming
 from .poses import read_poses
-from .records import PARTS, ClipInfo, digest
+from .protocols import duplicates_in_test
+from .records import PARTS, digest
 from .settings import SkeletonSettings
 from .shards.workers import Workers
 from .skeleton_set import skeleton_settings
@@ -78,17 +79,6 @@ def audit(catalog: Catalog, workers: Workers, decode: bool = False) -> dict[str,
         "implausible": dict(flagged),
         "notes": catalog.notes,
     }
-
-
-def duplicates_in_test(clips: list[ClipInfo], contents: dict[str, list[str]], protocol: str) -> list[tuple[str, str]]:
-    """Pairs of a clip that the model learns from, or is chosen by, and a test clip with identical data."""
-    seen = defaultdict(list)
-    for clip in clips:
-        if clip.parts.get(protocol) in ("train", "val"):
-            for content in filter(None, contents.get(clip.id, [])):
-                seen[content].append(clip.id)
-    tests = [clip.id for clip in clips if clip.parts.get(protocol) == "test"]
-    return sorted({(seen[content][0], test) for test in tests for content in contents.get(test, []) if content in seen})
 
 
 def _inspect(settings: SkeletonSettings | None, decode: bool, recordings: list[Recording]) -> _Findings:

@@ -37,7 +37,8 @@ class Poses:
         if not skeleton.present.any():
             return Facts(len(skeleton.times_s), flags=["empty"])
         content = hashlib.sha1(np.ascontiguousarray(skeleton.joints)).hexdigest()[:24]
-        return Facts(len(skeleton.times_s), content, implausibilities(skeleton, LAYOUTS[self.settings.layout]))
+        flags, persons = implausibilities(skeleton, LAYOUTS[self.settings.layout]), int(skeleton.present.any(0).sum())
+        return Facts(len(skeleton.times_s), content, flags, persons, skeleton.joints.shape[-1])
 
 
 def read_poses(source: Source, settings: SkeletonSettings) -> Poses:

@@ -1,10 +1,11 @@
 """Which part of each protocol a recording belongs to."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from smarthome.data_manifests import Protocol, SmarthomeError
 
-from .records import digest
+from .records import ClipInfo, digest
 from .sources import Source
 
 Fields = Mapping[str, int | str | None]
@@ -48,6 +49,17 @@ def hold_out_subjects(subjects: Iterable[int | str]) -> dict[int | str, str]:
     test = max(1, round(len(order) / 4))
     val = round(len(order) / 8) if len(order) >= 5 else 0
     return dict(zip(order, ["test"] * test + ["val"] * val + ["train"] * len(order)))
+
+
+def duplicates_in_test(clips: list[ClipInfo], contents: dict[str, list[str]], protocol: str) -> list[tuple[str, str]]:
+    """Pairs of a clip that the model learns from, or is chosen by, and a test clip with identical data."""
+    seen = defaultdict(list)
+    for clip in clips:
+        if clip.parts.get(protocol) in ("train", "val"):
+            for content in filter(None, contents.get(clip.id, [])):
+                seen[content].append(clip.id)
+    tests = [clip.id for clip in clips if clip.parts.get(protocol) == "test"]
+    return sorted({(seen[content][0], test) for test in tests for content in contents.get(test, []) if content in seen})
 
 
 def _shuffled(names: Iterable) -> list:

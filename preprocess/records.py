@@ -54,6 +54,8 @@ class Facts(msgspec.Struct, frozen=True, omit_defaults=True):
     frames: int
     content: str = ""  # equal for clips whose data is identical
     flags: list[str] = []
+    persons: int = 1  # skeletons: how many are ever present
+    axes: int = 3
 
 
 class Record(msgspec.Struct, frozen=True, omit_defaults=True):

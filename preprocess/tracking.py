@@ -15,6 +15,7 @@ _TOP_GAP_FRAMES = 60
 _LOST_AFTER_S = 0.2
 _UNEXAMINED_S = 2.5
 _FORGET_S = 20.0
+_STILL_THERE_S = 2.0
 _SWAY = 0.04  # of the box's side: allows for coarse keyframe boxes, and for straying between them
 
 
@@ -38,6 +39,17 @@ def actor_boxes(detections: Detections, method: str, people: int) -> np.ndarray:
 def loses_someone(detections: Detections) -> bool:
     """Whether following would look for motion: someone who is not clutter is missed for a while."""
     return any(_lost_stretches(track, detections) for track in _actors(link(detections), detections, 2))
+
+
+def occupied_frames(detections: Detections) -> np.ndarray:
+    """Whether somebody is in each frame. Someone who is lost away from the frame's sides still counts for a moment."""
+    occupied = np.zeros(len(detections.times_s), bool)
+    for track in link(detections):
+        for start, end, box in zip(track.frames, [*track.frames[1:], len(occupied)], track.rows):
+            if _missed_between(detections, start, end) and _at_side(box, detections, 0.08):
+                end = start + 1
+            occupied[start:end] |= detections.times_s[start:end] - detections.times_s[start] < _STILL_THERE_S
+    return occupied
 
 
 def _threshold(detections: Detections, usual: float) -> float:
@@ -79,8 +91,8 @@ def _follow(detections: Detections, people: int) -> list[np.ndarray]:
     paths = []
     for track in _actors(tracks, detections, people):
         path = track.between(detections.times_s, np.arange(len(detections.times_s)))
-        if len(detections.examined) < len(path) / 2:
-            path = boxes.intersection(boxes.grown(path, _SWAY * boxes.side(path)), detections.whole_frame)
+        sway = _SWAY if len(detections.examined) < len(path) / 2 else 0
+        paths.append(boxes.intersection(boxes.grown(path, sway * boxes.side(path)), detections.whole_frame))
         for anchor, frames in _lost_stretches(track, detections):
             _keep_up_with_motion(path, anchor, frames, detections, [other for other in tracks if other is not track])
         paths.append(path)

@@ -1,0 +1,16 @@
+"""Recipes, the training loop, metrics and prediction. `ClipDataset` serves people with a loop of their own."""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .dataset import ClipDataset
+
+__all__ = ["ClipDataset"]
+
+
+def __getattr__(name: str) -> Any:
+    if name != "ClipDataset":
+        raise AttributeError(name)
+    from .dataset import ClipDataset  # on demand, so that commands which need no torch do not wait for it
+
+    return ClipDataset

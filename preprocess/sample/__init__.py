@@ -11,10 +11,11 @@ import numpy as np
 from smarthome.data_manifests import LAYOUTS, SmarthomeError
 
 from ..catalog import SYNTHETIC_MARKER
+from ..encoding import write_video
 from ..messages import blaming
 from ..skeleton import landmark
 from .body import animate
-from .scene import Camera, film, project, write_video
+from .scene import Camera, film, project
 
 
 def write_sample(folder: Path, dataset: str = "smarthome", seed: int = 0) -> None:

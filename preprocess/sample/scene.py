@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
-import av
 import cv2
 import numpy as np
 
@@ -51,14 +49,3 @@ def film(joints: np.ndarray, camera: Camera, subject: int) -> Iterator[np.ndarra
             )
         cv2.circle(image, at["head"], round(0.11 * scale), (205, 150, 120), -1, cv2.LINE_AA)
         yield image
-
-
-def write_video(path: Path, images: Iterator[np.ndarray], frame_rate: int) -> None:
-    with av.open(str(path), "w") as container:
-        stream = container.add_stream(
-            "libx264", frame_rate, options={"crf": "20", "preset": "veryfast", "threads": "1"}
-        )
-        stream.width, stream.height = WIDTH, HEIGHT
-        for image in images:
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(image, "rgb24")))
-        container.mux(stream.encode())

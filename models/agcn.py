@@ -1,0 +1,52 @@
+"""2s-AGCN (Shi et al., CVPR 2019): ST-GCN with learnt and per-clip adjacency, on joints and on bones."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from .graph import Body, mean_over_persons
+from .stgcn import GraphEncoder, shortcut
+
+
+class _AdaptiveConvolution(nn.Module):
+    fixed: Tensor
+
+    def __init__(self, inputs: int, outputs: int, adjacency: Tensor) -> None:
+        super().__init__()
+        subsets, embedding = len(adjacency), max(outputs // 4, 1)
+        self.register_buffer("fixed", adjacency, persistent=False)
+        self.learnt = nn.Parameter(torch.zeros_like(adjacency))
+        self.embed = nn.Conv2d(inputs, 2 * subsets * embedding, 1)
+        self.conv = nn.Sequential(nn.Conv2d(subsets * inputs, outputs, 1, bias=False), nn.BatchNorm2d(outputs))
+        self.skip = shortcut(inputs, outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        count, nodes = x.shape[0], x.shape[3]
+        # Each is (n, subsets, embedding * frames, nodes).
+        theta, phi = self.embed(x).reshape(count, 2, len(self.fixed), -1, nodes).unbind(1)
+        similarity = (theta.transpose(2, 3) @ phi / theta.shape[2]).softmax(2)
+        mixed = torch.einsum("nctv,nkvw->nkctw", x, self.fixed + self.learnt + similarity)
+        return (self.conv(mixed.flatten(1, 2)) + self.skip(x)).relu()
+
+
+class TwoStreamAGCN(nn.Module):
+    nodes: Tensor
+
+    def __init__(
+        self, body: Body, classes: int, *, widths: Sequence[int], kernel: int = 9, dropout: float = 0.0
+    ) -> None:
+        super().__init__()
+        joints = body.node_weights()
+        self.register_buffer("nodes", torch.stack([joints, joints - joints[list(body.parents)]]), persistent=False)
+        self.encoders = nn.ModuleList(GraphEncoder(body, 3, widths, kernel, _AdaptiveConvolution) for _ in range(2))
+        self.heads = nn.ModuleList(nn.Sequential(nn.Dropout(dropout), nn.Linear(widths[-1], classes)) for _ in range(2))
+
+    def forward(self, joints: Tensor, confidence: Tensor, present: Tensor) -> Tensor:
+        """The streams share no weights and each has its own loss; at test their probabilities are averaged."""
+        streams = [
+            head(mean_over_persons(encoder, self.nodes[number] @ joints, present, self.training))
+            for number, (encoder, head) in enumerate(zip(self.encoders, self.heads))
+        ]
+        logits = torch.stack(streams, 1)
+        return logits if self.training else logits.softmax(-1).mean(1).clamp(min=1e-30).log()

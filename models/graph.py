@@ -1,0 +1,68 @@
+"""A body as the networks see it, whatever the dataset's joint layout."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Body:
+    joints: int  # in the input
+    nodes: tuple[tuple[int, ...], ...]  # each node of the graph is the mean of these joints
+    parents: tuple[int, ...]  # each node's neighbour towards the root, which is its own parent
+    landmarks: dict[str, tuple[int, ...]]
+
+    def node_weights(self) -> Tensor:
+        """(nodes, joints)."""
+        return self._means(self.nodes)
+
+    def landmark_weights(self, *names: str) -> Tensor:
+        """(names, joints)."""
+        return self._means(tuple(self.landmarks[name] for name in names))
+
+    def _means(self, groups: tuple[tuple[int, ...], ...]) -> Tensor:
+        return torch.tensor([[(joint in group) / len(group) for joint in range(self.joints)] for group in groups])
+
+    def adjacency(self) -> Tensor:
+        """(3, from, to): ST-GCN's subsets of a node itself, its parent and its children, each averaging."""
+        count = len(self.nodes)
+        down = torch.tensor([[float(self.parents[to] == at != to) for to in range(count)] for at in range(count)])
+        subsets = torch.stack([torch.eye(count), down, down.T])
+        return subsets / subsets.sum(1, keepdim=True).clamp(min=1)
+
+
+def mean_over_persons(encode: Callable[[Tensor], Tensor], bodies: Tensor, present: Tensor, training: bool) -> Tensor:
+    """Encode (batch, persons, ...) one person at a time, and average over those who are present."""
+    batch, persons = present.shape
+    flat, there = bodies.flatten(0, 1), present.flatten()
+    if training and persons > 1 and there.any():  # absent persons must not reach batch norm's statistics
+        encoded = encode(flat[there])
+        encoded = encoded.new_zeros(len(flat), *encoded.shape[1:]).index_put((there,), encoded)
+    else:
+        encoded = encode(flat)
+    weights = present / present.sum(1, keepdim=True).clamp(min=1)
+    encoded = encoded.reshape(batch, persons, *encoded.shape[1:])
+    return (encoded * weights.reshape(batch, persons, *[1] * (encoded.ndim - 2))).sum(1)
+
+
+def length(vectors: Tensor) -> Tensor:
+    """(..., 1). Unlike a norm, its gradient is finite at zero."""
+    return (vectors.square().sum(-1, keepdim=True) + 1e-6).sqrt()
+
+
+def velocity(values: Tensor) -> Tensor:
+    """The change to the next frame, along axis 1; zero on the last."""
+    return torch.cat([values[:, 1:], values[:, -1:]], 1) - values
+
+
+class JointNorm(torch.nn.Module):
+    """Standardises each feature of each node: (n, frames, nodes, features) to (n, features, frames, nodes)."""
+
+    def __init__(self, nodes: int, features: int) -> None:
+        super().__init__()
+        self.norm = torch.nn.BatchNorm1d(nodes * features, eps=1e-4)
+
+    def forward(self, values: Tensor) -> Tensor:
+        return self.norm(values.flatten(2).flatten(0, 1)).reshape(values.shape).permute(0, 3, 1, 2)

@@ -1,0 +1,90 @@
+"""Inception-v1 inflated to 3D (Carreira and Zisserman, 2017), with the key names of the usual Kinetics checkpoint."""
+
+from collections import OrderedDict
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+Triple = tuple[int, int, int]
+
+
+def _same(x: Tensor, kernel: Triple, stride: Triple) -> tuple[Tensor, Triple]:
+    """TensorFlow's SAME padding: the input with any odd part added at its end, and the even part that is left."""
+    totals = [max(k - (int(size) % s or s), 0) for size, k, s in zip(x.shape[2:], kernel, stride)]
+    if any(total % 2 for total in totals):
+        x = functional.pad(x, [side for total in reversed(totals) for side in (0, total % 2)])
+    return x, (totals[0] // 2, totals[1] // 2, totals[2] // 2)
+
+
+class _Unit(nn.Module):
+    def __init__(self, inputs: int, outputs: int, kernel: int = 1, stride: int = 1) -> None:
+        super().__init__()
+        self.kernel, self.stride = (kernel, kernel, kernel), (stride, stride, stride)
+        self.conv3d = nn.Conv3d(inputs, outputs, kernel, stride, bias=False)
+        self.bn = nn.BatchNorm3d(outputs, eps=1e-3)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x, padding = _same(x, self.kernel, self.stride)
+        return self.bn(functional.conv3d(x, self.conv3d.weight, None, self.stride, padding)).relu_()
+
+
+class _Pool(nn.Module):
+    def __init__(self, kernel: Triple, stride: Triple) -> None:
+        super().__init__()
+        self.kernel, self.stride = kernel, stride
+
+    def forward(self, x: Tensor) -> Tensor:
+        if min(x.shape[2:]) < max(self.kernel):  # torch's own padding refuses so small a map
+            totals = [max(k - (int(size) % s or s), 0) for size, k, s in zip(x.shape[2:], self.kernel, self.stride)]
+            x = functional.pad(x, [side for total in reversed(totals) for side in (total // 2, total - total // 2)])
+            return functional.max_pool3d(x, self.kernel, self.stride)
+        x, padding = _same(x, self.kernel, self.stride)  # zeros never win: the input has been through a ReLU
+        return functional.max_pool3d(x, self.kernel, self.stride, padding)
+
+
+class _Mixed(nn.Module):
+    def __init__(self, inputs: int, b0: int, b1a: int, b1b: int, b2a: int, b2b: int, b3b: int) -> None:
+        super().__init__()
+        self.b0 = _Unit(inputs, b0)
+        self.b1a, self.b1b = _Unit(inputs, b1a), _Unit(b1a, b1b, 3)
+        self.b2a, self.b2b = _Unit(inputs, b2a), _Unit(b2a, b2b, 3)
+        self.b3a, self.b3b = _Pool((3, 3, 3), (1, 1, 1)), _Unit(inputs, b3b)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.cat([self.b0(x), self.b1b(self.b1a(x)), self.b2b(self.b2a(x)), self.b3b(self.b3a(x))], 1)
+
+
+class Inception3D(nn.Sequential):
+    width = 1024
+
+    def __init__(self) -> None:
+        super().__init__(
+            OrderedDict[str, nn.Module](
+                Conv3d_1a_7x7=_Unit(3, 64, 7, 2),
+                MaxPool3d_2a_3x3=_Pool((1, 3, 3), (1, 2, 2)),
+                Conv3d_2b_1x1=_Unit(64, 64),
+                Conv3d_2c_3x3=_Unit(64, 192, 3),
+                MaxPool3d_3a_3x3=_Pool((1, 3, 3), (1, 2, 2)),
+                Mixed_3b=_Mixed(192, 64, 96, 128, 16, 32, 32),
+                Mixed_3c=_Mixed(256, 128, 128, 192, 32, 96, 64),
+                MaxPool3d_4a_3x3=_Pool((3, 3, 3), (2, 2, 2)),
+                Mixed_4b=_Mixed(480, 192, 96, 208, 16, 48, 64),
+                Mixed_4c=_Mixed(512, 160, 112, 224, 24, 64, 64),
+                Mixed_4d=_Mixed(512, 128, 128, 256, 24, 64, 64),
+                Mixed_4e=_Mixed(512, 112, 144, 288, 32, 64, 64),
+                Mixed_4f=_Mixed(528, 256, 160, 320, 32, 128, 128),
+                MaxPool3d_5a_2x2=_Pool((2, 2, 2), (2, 2, 2)),
+                Mixed_5b=_Mixed(832, 256, 160, 320, 32, 128, 128),
+                Mixed_5c=_Mixed(832, 384, 192, 384, 48, 128, 128),
+            )
+        )
+
+    def forward(self, frames: Tensor) -> Tensor:
+        return super().forward(frames * 2 - 1)
+
+    def map_frames(self, frames: int) -> int:
+        return -(-frames // 8)
+
+    def adapt(self, pretrained: dict[str, Tensor]) -> dict[str, Tensor]:
+        return {key: value for key, value in pretrained.items() if not key.startswith("logits.")}

@@ -1,0 +1,53 @@
+"""An ImageNet ResNet whose layers 2 to 4 also look one frame back and ahead."""
+
+import timm
+import torch
+from torch import Tensor, nn
+
+
+class InflatedResNet(nn.Module):
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        flat = timm.create_model(name, num_classes=0)
+        self.width: int = flat.num_features
+        self.layers = nn.Sequential()
+        for key in ("conv1", "bn1", "act1", "maxpool", "layer1", "layer2", "layer3", "layer4"):
+            self.layers.add_module(key, _inflated(getattr(flat, key), temporal=key in ("layer2", "layer3", "layer4")))
+        self.register_buffer("mean", torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1, 1), persistent=False)
+        self.register_buffer("deviation", torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1, 1), persistent=False)
+
+    def forward(self, frames: Tensor) -> Tensor:
+        return self.layers((frames - self.mean) / self.deviation)
+
+    def map_frames(self, frames: int) -> int:
+        return frames
+
+    def adapt(self, pretrained: dict[str, Tensor]) -> dict[str, Tensor]:
+        """2D kernels go in the centre slice, so that each frame starts with exactly the 2D network's features."""
+        own = self.state_dict()
+        state = {f"layers.{key}": value for key, value in pretrained.items() if not key.startswith("fc.")}
+        for key, value in state.items():
+            if value.ndim == 4 and key in own:
+                reach = own[key].shape[2] // 2
+                state[key] = nn.functional.pad(value[:, :, None], (0, 0, 0, 0, reach, reach))
+        return state
+
+
+def _inflated(module: nn.Module, temporal: bool) -> nn.Module:
+    if isinstance(module, nn.Conv2d):
+        side, stride = module.kernel_size[0], module.stride[0]
+        depth = 3 if temporal and side == 3 else 1
+        padding = (depth // 2, side // 2, side // 2)
+        return nn.Conv3d(
+            module.in_channels, module.out_channels, (depth, side, side), (1, stride, stride), padding, bias=False
+        )
+    if isinstance(module, nn.BatchNorm2d):
+        return nn.BatchNorm3d(module.num_features)
+    if isinstance(module, nn.MaxPool2d):
+        return nn.MaxPool3d((1, 3, 3), (1, 2, 2), (0, 1, 1))
+    for name, child in module.named_children():
+        setattr(module, name, _inflated(child, temporal))
+    return module

@@ -1,0 +1,155 @@
+"""LiteGCN: one small graph network over joints, bones, motion and view-invariant features together."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from .graph import Body, JointNorm, length, mean_over_persons, velocity
+from .stgcn import shortcut
+
+_GROUPS = 8  # channel groups, each with an adjacency of its own
+_ANCHORS = (
+    "pelvis",
+    "neck",
+    "left_shoulder",
+    "right_shoulder",
+    "left_hip",
+    "right_hip",
+    "head",
+    "left_hand",
+    "right_hand",
+)
+FEATURES = ("position", "pose", "bones", "motion", "bone_motion", "body_frame", "distances")
+
+
+def _pointwise(inputs: int, outputs: int) -> nn.Sequential:
+    return nn.Sequential(nn.Conv2d(inputs, outputs, 1, bias=False), nn.BatchNorm2d(outputs))
+
+
+class _Features(nn.Module):
+    """(n, frames, joints, 3) to (n, frames, nodes, width)."""
+
+    nodes: Tensor
+    bones: Tensor
+    anchors: Tensor
+
+    def __init__(self, body: Body, names: Sequence[str]) -> None:
+        super().__init__()
+        self.names = names
+        self.width = sum({"body_frame": 6, "distances": 5}.get(name, 3) for name in names)
+        nodes = body.node_weights()
+        self.register_buffer("nodes", nodes, persistent=False)
+        self.register_buffer("bones", nodes - nodes[list(body.parents)], persistent=False)
+        self.register_buffer("anchors", body.landmark_weights(*_ANCHORS), persistent=False)
+
+    def forward(self, joints: Tensor) -> Tensor:
+        points, bones, anchors = self.nodes @ joints, self.bones @ joints, self.anchors @ joints
+        pose = points - anchors[:, :, :1]
+        features = {
+            "position": points,
+            "pose": pose,
+            "bones": bones,
+            "motion": velocity(points),
+            "bone_motion": velocity(bones),
+        }
+        if "body_frame" in self.names:
+            own = pose @ _torso_axes(anchors)
+            features["body_frame"] = torch.cat([own, velocity(own)], -1)
+        if "distances" in self.names:  # to the pelvis, the neck, the head and each hand
+            targets = torch.cat([anchors[:, :, :2], anchors[:, :, 6:]], 2)
+            features["distances"] = length(points[:, :, :, None] - targets[:, :, None])[..., 0]
+        return torch.cat([features[name] for name in self.names], -1)
+
+
+def _torso_axes(anchors: Tensor) -> Tensor:
+    """(n, frames, 3, 3), whose columns point across, up and through the torso."""
+    pelvis, neck, left_shoulder, right_shoulder, left_hip, right_hip = anchors[:, :, :6].unbind(2)
+    up = (neck - pelvis) / length(neck - pelvis)
+    across = right_shoulder + right_hip - left_shoulder - left_hip
+    across = across - up * (across * up).sum(-1, keepdim=True)
+    across = across / length(across)
+    through = across.roll(-1, -1) * up.roll(1, -1) - across.roll(1, -1) * up.roll(-1, -1)  # the cross product
+    return torch.stack([across, up, through], -1)
+
+
+class _Spatial(nn.Module):
+    """Each channel group mixes the nodes by a learnt adjacency, refined for the clip at hand."""
+
+    def __init__(self, inputs: int, outputs: int, adjacency: Tensor, dynamic: bool) -> None:
+        super().__init__()
+        self.before, self.after = _pointwise(inputs, outputs), _pointwise(outputs, outputs)
+        self.adjacency = nn.Parameter(torch.stack([adjacency[group % len(adjacency)] for group in range(_GROUPS)]))
+        self.relate = nn.Conv1d(inputs, 2 * _GROUPS * 8, 1) if dynamic else None
+        self.gain = nn.Parameter(torch.full((_GROUPS, 1, 1), 0.1)) if dynamic else None
+        self.skip = shortcut(inputs, outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        count, _, frames, nodes = x.shape
+        adjacency: Tensor = self.adjacency
+        if self.relate is not None and self.gain is not None:
+            queries, keys = self.relate(x.mean(2)).reshape(count, 2, _GROUPS, -1, nodes).unbind(1)
+            adjacency = adjacency + self.gain * (queries.transpose(2, 3) @ keys).tanh()
+        grouped = self.before(x).relu().reshape(count, _GROUPS, -1, nodes)  # (n, groups, channels * frames, nodes)
+        return (self.after((grouped @ adjacency).reshape(count, -1, frames, nodes)) + self.skip(x)).relu()
+
+
+class _Temporal(nn.Module):
+    """A quarter of the channels each: two dilations of a convolution, a maximum, and the frame itself."""
+
+    def __init__(self, width: int, stride: int, kernel: int) -> None:
+        super().__init__()
+        part, self.stride = width // 4, stride
+        self.before = _pointwise(width, width)
+        self.near, self.far = (
+            nn.Conv2d(part, part, (kernel, 1), (stride, 1), (dilation * (kernel // 2), 0), (dilation, 1), bias=False)
+            for dilation in (1, 2)
+        )
+        self.peak = nn.MaxPool2d((3, 1), (stride, 1), (1, 0))
+        self.norm = nn.BatchNorm2d(width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        a, b, c, d = self.before(x).relu().chunk(4, 1)
+        mixed = self.norm(torch.cat([self.near(a), self.far(b), self.peak(c), d[:, :, :: self.stride]], 1))
+        return (mixed + x[:, :, :: self.stride]).relu()
+
+
+class LiteEncoder(nn.Module):
+    """(n, frames, joints, 3) to (n, widths[-1], frames / stride). Time is halved wherever the width changes."""
+
+    def __init__(
+        self,
+        body: Body,
+        widths: Sequence[int],
+        features: Sequence[str] = FEATURES,
+        kernel: int = 5,
+        dynamic: bool = True,
+    ) -> None:
+        super().__init__()
+        self.features = _Features(body, features)
+        self.norm = JointNorm(len(body.nodes), self.features.width)
+        self.embed = _pointwise(self.features.width, widths[0])
+        self.identity = nn.Parameter(0.1 * torch.randn(widths[0], 1, len(body.nodes)))  # tells the nodes apart
+        self.blocks, self.stride, self.width = nn.Sequential(), 1, widths[-1]
+        for inputs, width, following in zip([widths[0], *widths], widths, [*widths[1:], widths[-1]]):
+            stride = 1 if following == width else 2
+            self.blocks.extend([_Spatial(inputs, width, body.adjacency(), dynamic), _Temporal(width, stride, kernel)])
+            self.stride *= stride
+
+    def forward(self, joints: Tensor) -> Tensor:
+        return self.blocks((self.embed(self.norm(self.features(joints))) + self.identity).relu()).mean(3)
+
+    def encode(self, joints: Tensor, present: Tensor) -> Tensor:
+        """All persons, placed relative to the actor's first pelvis."""
+        origin = self.features.anchors[:1] @ joints[:, :1, :1]  # (batch, 1, 1, 1, 3)
+        return mean_over_persons(self, joints - origin, present, self.training)
+
+
+class LiteGCN(nn.Module):
+    def __init__(self, encoder: LiteEncoder, classes: int, *, dropout: float = 0.1) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.head = nn.Sequential(nn.Dropout(dropout), nn.Linear(encoder.width, classes))
+
+    def forward(self, joints: Tensor, confidence: Tensor, present: Tensor) -> Tensor:
+        return self.head(self.encoder.encode(joints, present).mean(2))

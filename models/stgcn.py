@@ -1,0 +1,82 @@
+"""ST-GCN (Yan et al., AAAI 2018): graph convolution over the bones, then convolution over time."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from .graph import Body, JointNorm, mean_over_persons
+
+
+def shortcut(inputs: int, outputs: int, stride: int = 1) -> nn.Module:
+    if inputs == outputs and stride == 1:
+        return nn.Identity()
+    return nn.Sequential(nn.Conv2d(inputs, outputs, 1, (stride, 1), bias=False), nn.BatchNorm2d(outputs))
+
+
+class _GraphConvolution(nn.Module):
+    adjacency: Tensor
+
+    def __init__(self, inputs: int, outputs: int, adjacency: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("adjacency", adjacency, persistent=False)
+        self.importance = nn.Parameter(torch.ones_like(adjacency))
+        self.conv = nn.Conv2d(inputs, outputs * len(adjacency), 1, bias=False)
+        self.norm = nn.BatchNorm2d(outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.conv(x)
+        x = x.reshape(x.shape[0], len(self.adjacency), -1, *x.shape[2:])  # (n, subsets, channels, frames, nodes)
+        return self.norm(torch.einsum("nkctv,kvw->nctw", x, self.adjacency * self.importance)).relu()
+
+
+class _Block(nn.Module):
+    def __init__(self, spatial: nn.Module, width: int, kernel: int, stride: int, skip: nn.Module | None) -> None:
+        super().__init__()
+        self.spatial, self.skip = spatial, skip
+        self.temporal = nn.Sequential(
+            nn.Conv2d(width, width, (kernel, 1), (stride, 1), (kernel // 2, 0), bias=False), nn.BatchNorm2d(width)
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = self.temporal(self.spatial(x))
+        return (y if self.skip is None else y + self.skip(x)).relu()
+
+
+class GraphEncoder(nn.Module):
+    """(n, frames, nodes, features) to (n, widths[-1]). Time is halved wherever the width changes."""
+
+    def __init__(
+        self,
+        body: Body,
+        features: int,
+        widths: Sequence[int],
+        kernel: int,
+        spatial: Callable[[int, int, Tensor], nn.Module] = _GraphConvolution,
+    ) -> None:
+        super().__init__()
+        self.norm = JointNorm(len(body.nodes), features)
+        self.blocks = nn.Sequential()
+        for number, (inputs, width) in enumerate(zip([features, *widths], widths)):
+            stride = 2 if number and inputs != width else 1
+            skip = shortcut(inputs, width, stride) if number else None
+            self.blocks.append(_Block(spatial(inputs, width, body.adjacency()), width, kernel, stride, skip))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.blocks(self.norm(x)).mean((2, 3))
+
+
+class STGCN(nn.Module):
+    nodes: Tensor
+
+    def __init__(
+        self, body: Body, classes: int, *, widths: Sequence[int], kernel: int = 9, dropout: float = 0.5
+    ) -> None:
+        super().__init__()
+        self.register_buffer("nodes", body.node_weights(), persistent=False)
+        self.encoder = GraphEncoder(body, 4, widths, kernel)
+        self.head = nn.Sequential(nn.Dropout(dropout), nn.Linear(widths[-1], classes))
+
+    def forward(self, joints: Tensor, confidence: Tensor, present: Tensor) -> Tensor:
+        inputs = self.nodes @ torch.cat([joints, confidence[..., None]], -1)
+        return self.head(mean_over_persons(self.encoder, inputs, present, self.training))

@@ -1,0 +1,76 @@
+"""View adaptation (Zhang et al., ICCV 2017), and DV-MHNet's extension of it to several heights."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from .graph import Body
+
+HEIGHT_STEP = 10  # degrees
+
+
+def rotation(angles: Tensor) -> Tensor:
+    """(..., 3) angles about x, y and z, to (..., 3, 3): z is applied first, x last."""
+    (cx, cy, cz), (sx, sy, sz) = angles.cos().unbind(-1), angles.sin().unbind(-1)
+    rows = [
+        [cy * cz, -cy * sz, sy],
+        [cx * sz + sx * sy * cz, cx * cz - sx * sy * sz, -sx * cy],
+        [sx * sz - cx * sy * cz, sx * cz + cx * sy * sz, cx * cy],
+    ]
+    return torch.stack([entry for row in rows for entry in row], -1).reshape(*angles.shape[:-1], 3, 3)
+
+
+class _Branch(nn.Module):
+    def __init__(self, inputs: int, hidden: int) -> None:
+        super().__init__()
+        self.lstm = nn.LSTM(inputs, hidden, batch_first=True)
+        self.linear = nn.Linear(hidden, 3)
+        nn.init.zeros_(self.linear.weight)  # so that training starts from the identity
+        nn.init.zeros_(self.linear.bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.linear(self.lstm(x)[0]).float()
+
+
+class ViewAdaptation(nn.Module):
+    """Re-observes each frame from a learnt viewpoint. With `max_height` 0 it is the plain, single-view module."""
+
+    heights: Tensor
+    reached: Tensor
+
+    def __init__(self, body: Body, *, hidden: int = 100, max_height: int = 0, curriculum: bool = True) -> None:
+        super().__init__()
+        self.curriculum = curriculum
+        self.register_buffer("heights", torch.arange(0, max_height + 1, HEIGHT_STEP) * math.pi / 180, persistent=False)
+        self.register_buffer("reached", torch.ones(len(self.heights)))  # 1 for each height trained on so far
+        self.angles, self.shift = (_Branch(3 * body.joints + 1, hidden) for _ in range(2))
+
+    def on_epoch(self, progress: float) -> None:
+        """The heights join one by one, evenly over the first half of training."""
+        count = len(self.heights)
+        self.reached.copy_(torch.arange(count) <= (2 * progress * count if self.curriculum else count))
+
+    def viewpoint(self, joints: Tensor, present: Tensor, height: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The skeleton as seen from `height` (batch,), and the angles and shift (batch, frames, 3) chosen there."""
+        lift = rotation(torch.stack([-height, 0 * height, 0 * height], -1))
+        raised = joints @ lift.transpose(1, 2)[:, None, None]
+        actor = (raised[:, 0] * present[:, 0, None, None, None]).flatten(2)  # (batch, frames, joints * 3)
+        told = torch.cat([actor, height[:, None, None].expand(-1, actor.shape[1], 1)], -1)
+        return raised, self.angles(told), self.shift(told)
+
+    def forward(self, joints: Tensor, present: Tensor, height: Tensor) -> Tensor:
+        raised, angles, shift = self.viewpoint(joints, present, height)
+        return (raised - shift[:, None, :, None]) @ rotation(angles).transpose(2, 3)[:, None]
+
+    def over_heights(self, classify: Callable[[Tensor], Tensor], joints: Tensor, present: Tensor) -> Tensor:
+        """Training draws a height for each clip; testing averages the probabilities over the heights reached."""
+        if self.training:
+            drawn = (torch.rand_like(joints[:, 0, 0, 0, 0]) * self.reached.sum()).long()
+            return classify(self(joints, present, self.heights[drawn]))
+        scores = [
+            classify(self(joints, present, height.expand(joints.shape[0]))).softmax(-1)
+            for height in self.heights.unbind()
+        ]
+        return (torch.stack(scores, -1) @ (self.reached / self.reached.sum())).clamp(min=1e-30).log()

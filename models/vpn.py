@@ -1,0 +1,83 @@
+"""The Video-Pose Network (Das et al., ECCV 2020): coupled attention from a pose graph, and a spatial embedding."""
+
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from .attention import SeparableAttention, attention_penalty
+from .graph import Body, JointNorm, mean_over_persons
+from .i3d import I3D
+
+_JOINED, _APART = 5.0, 2.0  # edge weights of the fully connected pose graph
+_EMBEDDING = 256
+_EMBEDDING_WEIGHT = 0.2 / 0.8  # relative to the cross-entropy
+_POSE_STEPS = 4
+
+
+class _PoseBackbone(nn.Module):
+    nodes: Tensor
+    adjacency: Tensor
+
+    def __init__(self, body: Body) -> None:
+        super().__init__()
+        count, subsets = len(body.nodes), body.adjacency()
+        edges = torch.where(subsets[1] + subsets[2] > 0, _JOINED, _APART) * (1 - subsets[0]) + subsets[0]
+        scale = edges.sum(1).rsqrt()
+        self.register_buffer("nodes", body.node_weights(), persistent=False)
+        self.register_buffer("adjacency", scale[:, None] * edges * scale, persistent=False)
+        self.norm = JointNorm(count, 3)
+        self.graph, self.residual = nn.Conv2d(3, 64, 1), nn.Conv2d(3, 64, 1)
+        self.convolutions = nn.Sequential(
+            *(
+                nn.Sequential(nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU())
+                for inputs, outputs, stride in ((64, 64, 1), (64, 64, 2), (64, 128, 2))
+            )
+        )
+
+    def forward(self, joints: Tensor) -> Tensor:
+        x = self.norm(self.nodes @ joints)  # (n, 3, frames, nodes)
+        x = self.convolutions(self.graph(x @ self.adjacency) + self.residual(x)).mean(3)
+        moments = torch.linspace(0, x.shape[2] - 1, _POSE_STEPS).round().long().tolist()
+        return x[:, :, moments].flatten(1)
+
+
+class VPN(nn.Module):
+    def __init__(
+        self, body: Body, i3d: I3D, classes: int, *, frames: int, size: int, dropout: float = 0.3, frozen: bool = False
+    ) -> None:
+        super().__init__()
+        self.frozen = frozen
+        self.pose, self.backbone = _PoseBackbone(body), i3d.backbone.requires_grad_(not frozen)
+        map_frames, side = i3d.map_shape(frames, size)
+        self.attend = SeparableAttention(128 * _POSE_STEPS, map_frames, side)
+        self.embed_video = nn.Linear(self.backbone.width * side * side, _EMBEDDING, bias=False)
+        self.embed_pose = nn.Linear(side * side, _EMBEDDING, bias=False)
+        self.dropout = nn.Dropout(dropout)
+        self.head = nn.Linear(self.backbone.width, classes)
+
+    def start_from(self, head: nn.Linear) -> None:
+        self.head.load_state_dict(head.state_dict())
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        self.backbone.train(mode and not self.frozen)
+        return self
+
+    def attention(self, joints: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
+        return self.attend(mean_over_persons(self.pose, joints, present, self.training))
+
+    def forward(
+        self, joints: Tensor, confidence: Tensor, present: Tensor, frames: Tensor
+    ) -> Tensor | tuple[Tensor, Tensor]:
+        spatial, temporal = self.attention(joints, present)
+        video = self.backbone(frames)  # (batch, channels, frames, side, side)
+        coupled = temporal[:, None, :, None, None] * spatial[:, None, None]
+        logits = self.head(self.dropout((video * coupled + video).mean((2, 3, 4))))
+        if not self.training:
+            return logits
+        seen = functional.normalize(self.embed_video(video.mean(2).flatten(1)).float())
+        posed = functional.normalize(self.embed_pose(spatial.flatten(1)).float())
+        apart = (seen - posed).square().sum(1) * present.any(1)
+        return logits, _EMBEDDING_WEIGHT * apart + attention_penalty(spatial, temporal)

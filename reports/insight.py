@@ -1,0 +1,78 @@
+"""Pictures of what a network has learnt: its attention over the frames, and its choice of view."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+
+from smarthome.data_manifests import LAYOUTS
+from smarthome.preprocess.records import ClipInfo
+from smarthome.training import draws
+from smarthome.training.feed import Feed, Inputs, Request
+from smarthome.training.runs import Run
+from smarthome.training.splits import ShardExamples, Split
+
+from .drawing import captioned, encode, skeleton_panel
+
+_CLIPS, _FRAMES, _TILE = 4, 8, 128
+
+
+@dataclass(frozen=True)
+class Picture:
+    caption: str
+    content: bytes
+    kind: str = "png"
+
+
+def _examples(run: Run, split: Split, network: torch.nn.Module) -> list[tuple[ClipInfo, Inputs]]:
+    """One held-out clip of each of a few classes."""
+    held_out = [clip for clip in split.parts["test"] or split.parts["val"] if split.has_body(clip)]
+    clips = list({clip.label: clip for clip in held_out}.values())
+    clips = clips[:: max(1, len(clips) // _CLIPS)][:_CLIPS]
+    if not clips:
+        return []
+    feed = Feed(ShardExamples(split, clips), run.recipe, run.config.body, next(network.parameters()).device)
+    views = draws.for_testing(run.recipe)
+    return list(
+        zip(clips, feed.batches([Request(np.array([row]), views[[len(views) // 2]]) for row in range(len(clips))]))
+    )
+
+
+@torch.inference_mode()
+def attention_pictures(run: Run, split: Split, network: Any) -> list[Picture]:
+    pictures = []
+    for clip, (joints, _, present, frames) in _examples(run, split, network):
+        spatial, temporal = (weights[0].cpu().numpy() for weights in network.attention(joints, present))
+        heat = cv2.resize(
+            (spatial - spatial.min()) / max(np.ptp(spatial), 1e-6), (_TILE, _TILE), interpolation=cv2.INTER_CUBIC
+        )
+        tiles = []
+        for step in np.unique(np.linspace(0, len(temporal) - 1, _FRAMES).round().astype(int)):
+            frame = frames[0, :, int((step + 0.5) * frames.shape[2] / len(temporal))].permute(1, 2, 0).cpu().numpy()
+            lit = cv2.resize(frame, (_TILE, _TILE)) * (0.3 + 0.7 * heat.clip(0, 1)[..., None])
+            tiles.append(captioned((255 * lit).astype(np.uint8), f"{temporal[step]:.0%}"))
+        caption = (
+            f"{clip.id} ({clip.label}). Spatial weights run from {spatial.min():.2f}, dark, to {spatial.max():.2f}."
+        )
+        pictures.append(Picture(caption, encode(np.hstack(tiles), ".jpg"), "jpeg"))
+    return pictures
+
+
+@torch.inference_mode()
+def view_pictures(run: Run, split: Split, network: Any) -> list[Picture]:
+    assert run.config.body
+    pictures, layout = [], LAYOUTS[run.config.body.layout]
+    for clip, (joints, _, present) in _examples(run, split, network):
+        middle = joints.shape[2] // 2
+        seen, turns = {"input": joints}, []
+        for height in network.view.heights[network.view.reached > 0.5]:
+            seen[f"raised {torch.rad2deg(height):.0f} deg"] = network.view(joints, present, height[None])
+            angles = torch.rad2deg(network.view.viewpoint(joints, present, height[None])[1][0, middle])
+            turns.append("({:.0f}°, {:.0f}°, {:.0f}°)".format(*angles.tolist()))
+        bodies = {name: moved[0, present[0], middle].cpu().numpy() for name, moved in seen.items()}
+        tiles = [captioned(skeleton_panel(body, layout, 180), name) for name, body in bodies.items()]
+        caption = f"{clip.id} ({clip.label}). Learnt turns about x, y and z at each height: {', '.join(turns)}."
+        pictures.append(Picture(caption, encode(np.hstack(tiles), ".png")))
+    return pictures

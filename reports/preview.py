@@ -1,0 +1,167 @@
+"""`preview`: what preparation did to a clip, as a contact sheet or a short video."""
+
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import cv2
+import msgspec
+import numpy as np
+
+from smarthome.data_manifests import LAYOUTS, SmarthomeError
+from smarthome.preprocess import boxes, open_shards, video
+from smarthome.preprocess.atomic import replacing, write_bytes
+from smarthome.preprocess.catalog import Recording, dataset_name
+from smarthome.preprocess.datasets import open_catalog
+from smarthome.preprocess.encoding import write_video
+from smarthome.preprocess.messages import first_few, log
+from smarthome.preprocess.poses import read_poses
+from smarthome.preprocess.settings import SkeletonSettings
+from smarthome.preprocess.shards.format import set_folder, set_names
+from smarthome.preprocess.shards.reader import ShardSet
+from smarthome.preprocess.skeleton import Skeleton
+from smarthome.preprocess.timing import frames_in
+from smarthome.preprocess.tracking import actor_boxes
+
+from .drawing import PAPER, captioned, encode, skeleton_panel, text_strip
+
+_TILE, _SHEET_FRAMES, _VIDEO_FRAMES = 220, 6, 150
+_COLOURS = {
+    "candidates": (150, 150, 150),
+    "actor": (0, 190, 60),
+    "trail": (230, 40, 40),
+    "union": (170, 60, 220),
+    "square": (235, 180, 0),
+}
+Row = Iterator[np.ndarray]
+
+
+class Previewer:
+    def __init__(self, dataset: str, data: Path, shards: Path, skeletons: str | None, crops: str | None) -> None:
+        self.dataset, self.data, self.shards = dataset, data, shards
+        self.skeletons = self._open("skeletons", skeletons, "rotated")
+        self.crops = self._open("crops", crops, "full")
+        self.sets = [clips for clips in (self.crops, self.skeletons) if clips is not None]
+        if not self.sets:
+            raise SmarthomeError(f"{shards}: has no skeletons or crops of {dataset_name(dataset)} to show")
+
+    def _open(self, stage: str, named: str | None, preferred: str) -> ShardSet | None:
+        names = set_names(self.shards, dataset_name(self.dataset), stage)
+        if named and named not in names:
+            raise SmarthomeError(f"{self.shards}: has no {stage} set {named}; it has {', '.join(names) or 'none'}")
+        name = named or (preferred if preferred in names else next(iter(names), None))
+        if name:
+            log.info(f"Showing {stage} {name}")
+        return open_shards(set_folder(self.shards, dataset_name(self.dataset), stage, name)) if name else None
+
+    @cached_property
+    def _recordings(self) -> dict[str, Recording]:
+        source = self.skeletons.header.settings["source"] if self.skeletons else ""
+        try:
+            catalog = open_catalog(self.dataset, self.data, source=source or None, skeletons=self.skeletons is not None)
+        except SmarthomeError as error:
+            log.warning(f"Showing only what is stored. {error}")
+            return {}
+        return {recording.id: recording for recording in catalog.recordings}
+
+    def choose(self, count: int, flagged: bool) -> list[str]:
+        if flagged:
+            return sorted({name for clips in self.sets for name, clip in clips.items() if clip.flags})[:count]
+        names = list(self.sets[0])
+        return [names[at] for at in np.unique(np.linspace(0, len(names) - 1, count).astype(int))]
+
+    def write(self, clip_id: str, folder: Path, as_video: bool) -> Path:
+        clips = [stored[clip_id] for stored in self.sets if clip_id in stored]
+        if not clips:
+            raise SmarthomeError(f"{clip_id}: no such clip. Ids look like {first_few(self.sets[0])}")
+        times_s = clips[0].times_s
+        moments = np.linspace(0, 1, int(np.clip(len(times_s), 2, _VIDEO_FRAMES)) if as_video else _SHEET_FRAMES)
+        rows = [
+            row
+            for clip in clips
+            for row in (self._video_rows if clip.header.stage == "crops" else self._skeleton_rows)(clip, moments)
+        ]
+        title = [(f"{clip_id}: {clips[0].label}", (0, 0, 0))] + [
+            (flag, (220, 0, 0)) for clip in clips for flag in clip.flags
+        ]
+        title += [("synthetic", (90, 90, 90))] * clips[0].header.dataset.synthetic
+        title += list(_COLOURS.items()) * (clips[0].header.stage == "crops" and not as_video)
+
+        def titled(image: np.ndarray) -> np.ndarray:
+            return np.vstack([text_strip(image.shape[1], title, 26), image])
+
+        folder.mkdir(parents=True, exist_ok=True)
+        path = folder / (re.sub(r"[^\w.@+-]", "_", clip_id) + (".mp4" if as_video else ".png"))
+        if as_video:
+            with replacing(path) as partial:
+                rate = int(np.clip(len(moments) / max(np.ptp(times_s) if len(times_s) else 1, 0.1), 5, 30))
+                write_video(partial, (titled(np.hstack(tiles)) for tiles in zip(*rows)), rate, "mp4")
+        else:
+            write_bytes(path, encode(titled(np.vstack([np.hstack(list(row)) for row in rows])), ".png"))
+        return path
+
+    def _skeleton_rows(self, clip: Any, moments: np.ndarray) -> list[Row]:
+        settings = msgspec.convert(clip.header.settings, SkeletonSettings)
+        shown = {f"view: {settings.view}" if settings.view else "skeleton": clip.skeleton}
+        recording = self._recordings.get(clip.record.id) if settings.view else None
+        if recording and recording.skeleton:
+            shown = {"as recorded": read_poses(recording.skeleton, settings).raw.cut(clip.span)} | shown
+
+        def row(name: str, skeleton: Skeleton) -> Row:
+            for frame in (moments * (len(skeleton.times_s) - 1)).round().astype(int):
+                bodies = skeleton.joints[frame, skeleton.present[frame]] if len(skeleton.times_s) else np.empty(0)
+                yield captioned(
+                    skeleton_panel(bodies, LAYOUTS[settings.layout], _TILE), name + " (nobody)" * (not len(bodies))
+                )
+
+        return [row(name, skeleton) for name, skeleton in shown.items()]
+
+    def _video_rows(self, clip: Any, moments: np.ndarray) -> list[Row]:
+        frames = (moments * (len(clip.times_s) - 1)).round().astype(int).tolist()
+        crops = (captioned(_fitted(clip.frames([frame])[0]), "crop") for frame in frames)
+        found = set_folder(self.shards, clip.header.dataset.name, "detections", clip.header.boxes_from)
+        detected = open_shards(found) if found.exists() else {}
+        return [self._scenes(clip, detected[clip.id], frames), crops] if clip.id in detected else [crops]
+
+    def _scenes(self, clip: Any, detected: Any, frames: list[int]) -> Row:
+        detections, settings = detected.detections, clip.header.settings
+        actors = actor_boxes(detections, settings["track"], settings["people"])
+        for frame, (image, origin, scale) in zip(frames, self._backdrops(clip, detected, frames)):
+            at = min(frame, len(actors) - 1)
+            nearest = detections.examined[np.abs(detections.examined - at).argmin()] if len(detections.examined) else at
+            shapes = [("candidates", box) for box in detections.at(nearest) if box[4] >= 0.3]
+            shapes += [("union", boxes.union(actors)), ("actor", actors[at]), ("square", clip.windows[frame])]
+            for name, box in shapes:
+                if np.isfinite(box).all():
+                    corners = ((box[:4].reshape(2, 2) - origin) * scale).round().astype(int).tolist()
+                    cv2.rectangle(image, corners[0], corners[1], _COLOURS[name], 1 if name == "candidates" else 2)
+            trail = boxes.centre(actors[: at + 1])
+            trail = ((trail[np.isfinite(trail[:, 0])] - origin) * scale).round().astype(np.int32)
+            cv2.polylines(image, [trail], False, _COLOURS["trail"], 2, cv2.LINE_AA)
+            yield captioned(image, f"{clip.times_s[frame]:.1f} s")
+
+    def _backdrops(self, clip: Any, detected: Any, frames: list[int]) -> Iterator[tuple[np.ndarray, np.ndarray, float]]:
+        """Each frame on a tile, with the tile's origin and scale. A privacy set's source video is never opened."""
+        whole = detected.detections.whole_frame
+        extent = boxes.union(np.vstack([whole, clip.windows]))
+        side = 1.03 * boxes.side(extent)
+        origin, scale = boxes.centre(extent) - side / 2, _TILE / side
+        recording = None if clip.header.settings["privacy"] else self._recordings.get(clip.record.id)
+        source = video.read_frames(recording.video) if recording and recording.video else None
+        first, current = frames_in(detected.stored.array("times_s"), clip.span).start, None
+        for frame in frames:
+            while source and (current is None or current.index < first + frame) and (following := next(source, None)):
+                current = following
+            pixels, place = (current.rgb(), whole) if current else (clip.frames([frame])[0], clip.windows[frame])
+            x0, y0, x1, y1 = ((place - np.tile(origin, 2)) * scale).round().astype(int)
+            tile = np.full((_TILE, _TILE, 3), PAPER, np.uint8)
+            tile[y0 : max(y1, y0 + 1), x0 : max(x1, x0 + 1)] = cv2.resize(
+                pixels, (max(x1 - x0, 1), max(y1 - y0, 1)), interpolation=cv2.INTER_AREA
+            )
+            yield tile, origin, scale
+
+
+def _fitted(image: np.ndarray) -> np.ndarray:
+    return cv2.resize(image, (_TILE, _TILE), interpolation=cv2.INTER_AREA)

@@ -1,0 +1,102 @@
+"""report.html: one offline page about a finished run."""
+
+import base64
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from torch import nn
+
+from smarthome.models.attention import SeparableAttention
+from smarthome.models.view_adaptation import ViewAdaptation
+from smarthome.preprocess.atomic import write_bytes
+from smarthome.training.metrics import wilson_interval
+from smarthome.training.predictions import Predictions, read_predictions
+from smarthome.training.runs import REPORT, Run
+from smarthome.training.splits import Split
+
+from .charts import line_chart
+from .insight import Picture, attention_pictures, view_pictures
+from .results import PART_TITLES, describe_data, describe_model
+
+_WORST_CONFUSIONS, _EXAMPLES = 10, 3
+
+
+def write_report(run: Run, split: Split, network: nn.Module) -> None:
+    metrics, config = run.metrics, run.config
+    part = next((part for part in ("test", "val") if part in metrics), None)
+    has_attention = isinstance(getattr(network, "attend", None), SeparableAttention)
+    has_view = isinstance(getattr(network, "view", None), ViewAdaptation)
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters["percent"] = lambda share: f"{100 * share:.1f}"
+    environment.filters["source"] = lambda p: f"data:image/{p.kind};base64,{base64.b64encode(p.content).decode()}"
+    page = environment.get_template("report.html").render(
+        config=config,
+        model=describe_model(config),
+        data=describe_data(config),
+        metrics=metrics,
+        parts={title: metrics[key] for key, title in PART_TITLES.items() if key in metrics},
+        shown=metrics.get(part or ""),
+        shown_title=PART_TITLES.get(part or ""),
+        curves=_curves(run.history),
+        attention=attention_pictures(run, split, network.eval()) if has_attention else [],
+        views=view_pictures(run, split, network.eval()) if has_view else [],
+        **(_breakdown(read_predictions(run.folder), split) if part and "accuracy" in metrics[part] else {}),
+    )
+    write_bytes(run.folder / REPORT, page.encode())
+
+
+def _curves(history: list[dict[str, float]]) -> list[Picture]:
+    charts = {
+        "loss": {"loss": "training", "val_loss": "validation"},
+        "validation": {
+            "val_accuracy": "accuracy",
+            "val_mean_per_class_accuracy": "mean per class",
+            "val_map_at_0.5": "mAP at 0.5",
+        },
+    }
+    epochs, pictures = [row["epoch"] for row in history], []
+    for title, columns in charts.items():
+        if lines := {name: [row[key] for row in history] for key, name in columns.items() if key in history[0]}:
+            pictures.append(Picture(f"{title.capitalize()} by epoch", line_chart(epochs, lines, "epoch", title)))
+    return pictures
+
+
+def _breakdown(found: Predictions, split: Split) -> dict[str, Any]:
+    infos = {clip.id: clip for clip in split.clips}
+    right = [label == guess for label, guess in zip(found.labels, found.predicted)]
+    confused = defaultdict(list)
+    for clip, label, guess in zip(found.clips, found.labels, found.predicted):
+        confused[label, guess].append(clip)
+    totals = Counter(found.labels)
+    mistakes = sorted((pair for pair in confused if pair[0] != pair[1]), key=lambda pair: -len(confused[pair]))
+    groups = {
+        "class": _accuracy_by(found.labels, right),
+        "camera": _accuracy_by((infos[clip].camera for clip in found.clips), right),
+        "subject": _accuracy_by((infos[clip].subject for clip in found.clips), right),
+    }
+    return {
+        "groups": {name: rows for name, rows in groups.items() if rows},
+        "matrix": [
+            (label, totals[label], [len(confused.get((label, guess), ())) for guess in split.classes])
+            for label in split.classes
+            if totals[label]
+        ],
+        "confusions": [
+            (*pair, len(confused[pair]), totals[pair[0]], confused[pair][:_EXAMPLES])
+            for pair in mistakes[:_WORST_CONFUSIONS]
+        ],
+    }
+
+
+def _accuracy_by(keys: Iterable[object], right: list[bool]) -> list[tuple[object, int, float, tuple[float, float]]]:
+    outcomes = defaultdict(list)
+    for key, outcome in zip(keys, right):
+        if key is not None:
+            outcomes[key].append(outcome)
+    ordered = sorted(outcomes.items(), key=lambda item: (isinstance(item[0], str), item[0]))
+    return [(key, len(own), sum(own) / len(own), wilson_interval(sum(own), len(own))) for key, own in ordered]

@@ -1,0 +1,96 @@
+"""The device, and the other processes when torchrun or srun has started several."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from torch import distributed
+
+from smarthome.data_manifests import SmarthomeError
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Cluster:
+    device: torch.device
+    rank: int = 0
+    size: int = 1
+    local_size: int = 1  # processes on this machine
+
+    def gather(self, value: T) -> list[T]:
+        """Every process's value, by rank."""
+        values: list[Any] = [value] * self.size
+        if self.size > 1:
+            distributed.all_gather_object(values, value)
+        return values
+
+    def on_first(self, action: Callable[[], T]) -> T:
+        """Only the first process acts; all get its result, or its error."""
+        if self.size == 1:
+            return action()
+        outcome: Any = None
+        try:
+            outcome = action() if self.rank == 0 else None
+        except SmarthomeError as error:
+            outcome = error
+        if isinstance(outcome := self.gather(outcome)[0], SmarthomeError):
+            raise outcome
+        return outcome
+
+    def share_buffers(self, network: torch.nn.Module) -> None:
+        """Batch norm's statistics drift apart between processes; all evaluate with those that will be saved."""
+        for buffer in network.buffers() if self.size > 1 else ():
+            shared = buffer.contiguous()
+            distributed.broadcast(shared, 0)
+            buffer.copy_(shared)
+
+
+def choose_device(name: str, local_rank: int = 0) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        device = torch.device(name)
+    except RuntimeError as error:
+        raise SmarthomeError(f"--device {name}: use auto, cpu, cuda or cuda:N") from error
+    if device.type == "cuda":
+        if (device.index or 0) >= torch.cuda.device_count():
+            raise SmarthomeError(f"--device {name}: torch sees {torch.cuda.device_count()} GPUs here")
+        # SLURM may show each process only its own GPU.
+        device = torch.device("cuda", local_rank % torch.cuda.device_count() if device.index is None else device.index)
+        torch.cuda.set_device(device)
+    return device
+
+
+@contextmanager
+def joined(device_name: str, shared_folder: Path) -> Iterator[Cluster]:
+    env = os.environ
+    if int(env.get("WORLD_SIZE", 1)) > 1:
+        rank, size, local_rank, meeting = (
+            int(env["RANK"]),
+            int(env["WORLD_SIZE"]),
+            int(env.get("LOCAL_RANK", 0)),
+            "env://",
+        )
+        local_size = int(env.get("LOCAL_WORLD_SIZE", 1))
+    elif int(env.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
+        rank, size, local_rank = int(env["SLURM_PROCID"]), int(env["SLURM_STEP_NUM_TASKS"]), int(env["SLURM_LOCALID"])
+        local_size = 1  # srun has already given each task its own cores
+        shared_folder.mkdir(parents=True, exist_ok=True)
+        step = "-".join(env.get(f"SLURM_{name}", "0") for name in ("JOB_ID", "STEP_ID", "RESTART_COUNT"))
+        meeting = (shared_folder.absolute() / f".rendezvous-{step}").as_uri()
+    else:
+        yield Cluster(choose_device(device_name))
+        return
+    device = choose_device(device_name, local_rank)
+    backend = "nccl" if device.type == "cuda" else "gloo"
+    distributed.init_process_group(backend, meeting, timedelta(hours=1), world_size=size, rank=rank)
+    try:
+        yield Cluster(device, rank, size, local_size)
+    finally:
+        distributed.destroy_process_group()
