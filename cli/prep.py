@@ -24,11 +24,12 @@ def main() -> None:
     help="Whose files to imitate.",
 )
 @click.option("--seed", type=click.IntRange(0), default=0)
-def sample(folder: Path, dataset: str, seed: int) -> None:
+@click.option("--frames", type=click.IntRange(8, 10_000), default=34, help="The mean length of a clip.")
+def sample(folder: Path, dataset: str, seed: int, frames: int) -> None:
     """Write a small synthetic dataset."""
     from smarthome.preprocess.sample import write_sample
 
-    write_sample(folder, dataset, seed)
+    write_sample(folder, dataset, seed, frames)
     click.echo(f"Wrote a synthetic sample in the layout of {dataset} to {folder}")
 
 

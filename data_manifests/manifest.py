@@ -20,7 +20,7 @@ class _Strict(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     pass
 
 
-class Published(_Strict):
+class Published(_Strict, frozen=True):
     """A figure from the literature, in per cent. `row` is the name of the run that repeats it."""
 
     method: str
@@ -29,7 +29,7 @@ class Published(_Strict):
     mean_per_class_accuracy: float | None = None
 
 
-class Protocol(_Strict):
+class Protocol(_Strict, frozen=True):
     train: Rule | None = None
     val: Rule | None = None
     test: Rule | None = None
@@ -40,7 +40,7 @@ class Protocol(_Strict):
     published: list[Published] | str = []  # or the name of the protocol whose figures apply
 
 
-class Manifest(_Strict):
+class Manifest(_Strict, frozen=True):
     name: Annotated[str, msgspec.Meta(pattern=r"^\w[\w .+-]*$")]
     pattern: str
     classes: list[str]

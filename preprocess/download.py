@@ -49,8 +49,10 @@ def scan_download(dataset: str, root: Path, source: str | None, skeletons: bool)
 
     def clip(name: str, clip_id: str, label: str, segment: Segment | None = None) -> ClipInfo:
         kept = {key: part for key, part in parts[name].items() if label in (manifest.protocols[key].classes or [label])}
-        span = (segment.start / manifest.frame_rate, segment.end / manifest.frame_rate) if segment else (None, None)
-        return ClipInfo(clip_id, label, fields[name].get("subject"), fields[name].get("camera"), *span, kept)
+        start_s, end_s = (
+            (segment.start / manifest.frame_rate, segment.end / manifest.frame_rate) if segment else (None, None)
+        )
+        return ClipInfo(clip_id, label, fields[name].get("subject"), fields[name].get("camera"), start_s, end_s, kept)
 
     recordings = [
         Recording(

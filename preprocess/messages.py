@@ -14,9 +14,10 @@ log = logging.getLogger("smarthome")
 @contextmanager
 def blaming(file: object, *causes: type[BaseException]) -> Iterator[None]:
     """Put the file's name on our own errors, and on those that reading it is expected to cause."""
+    expected: tuple[type[BaseException], ...] = (SmarthomeError, OSError, *causes)
     try:
         yield
-    except (SmarthomeError, OSError, *causes) as error:
+    except expected as error:
         if isinstance(error, SmarthomeError) and str(error).startswith(f"{file}: "):
             raise
         raise SmarthomeError(f"{file}: {_cause(error)}") from error

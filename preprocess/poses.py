@@ -3,8 +3,6 @@
 import hashlib
 from dataclasses import dataclass
 
-import numpy as np
-
 from smarthome.data_manifests import LAYOUTS, SmarthomeError
 
 from .messages import blaming
@@ -36,7 +34,7 @@ class Poses:
             skeleton = self.raw.cut(span)
         if not skeleton.present.any():
             return Facts(len(skeleton.times_s), flags=["empty"])
-        content = hashlib.sha1(np.ascontiguousarray(skeleton.joints)).hexdigest()[:24]
+        content = hashlib.sha1(skeleton.joints.tobytes()).hexdigest()[:24]
         flags, persons = implausibilities(skeleton, LAYOUTS[self.settings.layout]), int(skeleton.present.any(0).sum())
         return Facts(len(skeleton.times_s), content, flags, persons, skeleton.joints.shape[-1])
 

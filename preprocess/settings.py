@@ -10,7 +10,7 @@ class _Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
         return msgspec.to_builtins(self)
 
 
-class SkeletonSettings(_Settings):
+class SkeletonSettings(_Settings, frozen=True):
     layout: str  # of the stored joints
     file_layout: str  # of files that do not tell their own
     view: str | None = None
@@ -23,7 +23,7 @@ class SkeletonSettings(_Settings):
         return {None: "raw", "paper": "rotated"}.get(self.view, f"rotated-{self.view}")
 
 
-class DetectionSettings(_Settings):
+class DetectionSettings(_Settings, frozen=True):
     detector: str = "maskrcnn"
     every_frame: bool = False
     resolution: int | None = None  # the shorter side that the network sees; None is its own usual one
@@ -32,7 +32,7 @@ class DetectionSettings(_Settings):
     source: str = ""  # the release of the skeletons that `pose` read
 
 
-class CropSettings(_Settings):
+class CropSettings(_Settings, frozen=True):
     mode: Literal["full", "frame"] = "full"
     track: Literal["follow", "top"] = "follow"
     people: int = 1

@@ -91,7 +91,7 @@ def describe_audit(findings: dict[str, Any]) -> str:
         )
     return "\n\n".join(
         [
-            f"{title}: {findings['clips']:,} clips, {findings['skeletons']:,} skeleton files, {findings['videos']:,} videos",
+            "{}: {clips:,} clips, {skeletons:,} skeleton files, {videos:,} videos".format(title, **findings),
             aligned(protocols),
             aligned([["class", "clips"], *classes]),
             "\n".join(lines) or "Every file is readable, paired and plausible.",

@@ -54,15 +54,13 @@ def split_of(run: Run, dataset: str | None, shards: Path | None) -> Split:
     if split.content_digest() != config.data and parent.finished and run.folder.name in parent.config.branches:
         split = split_of(parent, dataset, shards).reading(bool(config.skeletons), bool(config.crops))
     if split.content_digest() != config.data:
-        raise SmarthomeError(
-            f"{run.folder}: its clips, labels or preparation have changed since it was trained; use predict for new clips"
-        )
+        raise SmarthomeError(f"{run.folder}: its clips, labels or preparation have changed since it was trained")
     return split
 
 
 def example_inputs(config: RunConfig, recipe: Recipe, batch: int = 1) -> dict[str, torch.Tensor]:
     """Random inputs of the network's shapes, by name."""
-    (skeleton, video), inputs = inputs_of(recipe), {}
+    (skeleton, video), inputs = inputs_of(recipe), dict[str, torch.Tensor]()
     if skeleton and config.body:
         shape = (batch, config.body.persons, skeleton.frames, len(LAYOUTS[config.body.layout].joints))
         present = torch.ones(shape[:2], dtype=torch.bool)

@@ -82,12 +82,13 @@ def find_events(network: nn.Module, windows: Windows, recording: LongSkeleton, c
         drawn = draws.for_testing(windows.recipe)[:1].repeat(len(chunk), 0)
         inputs = windows.inputs([recording] * len(chunk), chunk[:, None] + [0, windows.length_s], drawn)
         proposals, logits = (output.float() for output in network(*inputs))
-        for start_s, there, *found in zip(
+        for start_s, there, *outputs in zip(
             chunk, inputs[2].any(1).tolist(), windows.spans(proposals), proposals[..., 0], logits
         ):
             if there:
                 rows.append(
-                    _classified(windows, *found) * [windows.length_s, windows.length_s, 1, 1] + [start_s, start_s, 0, 0]
+                    _classified(windows, *outputs) * [windows.length_s, windows.length_s, 1, 1]
+                    + [start_s, start_s, 0, 0]
                 )
     found = np.concatenate(rows)
     found[:, :2] = found[:, :2].clip(recording.times_s[0], recording.times_s[-1])

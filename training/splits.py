@@ -65,9 +65,7 @@ class Split:
         if skipped := sorted({name for clips in self.sets for name in clips.contents.unreadable}):
             notes.append(f"{len(skipped):,} unreadable recordings were skipped: {first_few(skipped)}.")
         if self.skeletons is not None and (bodiless := [c.id for c in self.clips if not self.has_body(c)]):
-            notes.append(
-                f"{len(bodiless):,} clips have no skeleton; those of them that test are still scored: {first_few(bodiless)}."
-            )
+            notes.append(f"{len(bodiless):,} clips have no skeleton, but are still scored: {first_few(bodiless)}.")
         if unseen := sorted(set(self.classes) - {clip.label for clip in self.parts["train"]}):
             notes.append(f"No training clip shows {first_few(unseen)}.")
         return notes

@@ -57,7 +57,7 @@ def timeline(predictor: Predictor, recording: NewRecording, least: float) -> tup
     if detections:
         times_s, occupied = detections.times_s, occupied_frames(detections)
     elif poses:
-        times_s, occupied = poses.raw.times_s, poses.raw.present.any(1)
+        times_s, occupied = poses.raw.times_s, poses.raw.present.sum(1) > 0
     if not len(times_s):
         return [], (0.0, 0.0)
     if MODELS[config.model].finds_segments:

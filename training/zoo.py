@@ -115,7 +115,7 @@ _i3d = _recipes(
         "colour_jitter": 0.2,
     },
     _SMALL_VIDEO
-    | {"epochs": 15, "lr": 2e-3, "dropout": 0.2, "backbone": "resnet18", "video_frames": 8, "size": 112, "zoom": 0.15},
+    | {"epochs": 12, "lr": 3e-3, "dropout": 0.2, "backbone": "resnet18", "video_frames": 8, "size": 112, "zoom": 0.15},
     {
         "epochs": 50,
         "batch": 4,

@@ -26,8 +26,9 @@ def load(request: Request, device: torch.device) -> Detector:
         )
     except Exception as error:  # the hub client, its HTTP library and safetensors each have their own
         raise SmarthomeError(
-            f"could not load or download {origin}: {str(error).splitlines()[0]}\nPass --weights FOLDER/model.safetensors "
-            "(beside its config.json), or choose another detector: --detector maskrcnn|pose, or --boxes DIR"
+            f"could not load or download {origin}: {' '.join(str(error).split())[:300]}\n"
+            "Pass --weights FOLDER/model.safetensors (beside its config.json), "
+            "or choose another detector: --detector maskrcnn|pose, or --boxes DIR"
         ) from error
     person = {name: number for number, name in network.config.id2label.items()}.get("person")
     if report["missing_keys"] or person is None:

@@ -44,7 +44,7 @@ def load(request: Request, device: torch.device) -> Detector:
     return detect
 
 
-def _mask_rcnn(state: dict[str, torch.Tensor], resolution: int | None) -> torch.nn.Module:
+def _mask_rcnn(state: dict[str, torch.Tensor], resolution: int | None) -> detection.MaskRCNN:
     is_v2 = "roi_heads.box_head.0.0.weight" in state
     build = detection.maskrcnn_resnet50_fpn_v2 if is_v2 else detection.maskrcnn_resnet50_fpn
     classes = len(state.get("roi_heads.box_predictor.cls_score.bias", range(91)))

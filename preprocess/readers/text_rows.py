@@ -38,7 +38,7 @@ def _rows(data: bytes, width: int) -> np.ndarray:
 
 def _keep_slots(joints: np.ndarray) -> np.ndarray:
     """The file has no ids. While two persons stay in view, undo any exchange of their places in the line."""
-    both = joints.any((2, 3)).all(1)
+    both = np.count_nonzero(joints, (2, 3)).min(1) > 0
     pelvis = joints[:, :, 0]
     kept = np.linalg.norm(pelvis[1:] - pelvis[:-1], axis=-1).mean(1)
     crossed = np.linalg.norm(pelvis[1:] - pelvis[:-1, ::-1], axis=-1).mean(1)

@@ -18,7 +18,8 @@ from .body import animate
 from .scene import Camera, film, project
 
 
-def write_sample(folder: Path, dataset: str = "smarthome", seed: int = 0) -> None:
+def write_sample(folder: Path, dataset: str = "smarthome", seed: int = 0, frames: int = 34) -> None:
+    """`frames` is the mean length of a clip; PKU-MMD's segments are twice as long."""
     with blaming(folder):
         if folder.exists() and any(folder.iterdir()) and not (folder / SYNTHETIC_MARKER).exists():
             raise SmarthomeError("is not empty, and sample clips could replace real ones; name a new folder")
@@ -26,7 +27,7 @@ def write_sample(folder: Path, dataset: str = "smarthome", seed: int = 0) -> Non
         (folder / SYNTHETIC_MARKER).write_text(
             "These clips are synthetic: an animated body, made by smarthome-prep sample.\n"
         )
-        SAMPLES[dataset](folder, np.random.default_rng(seed))
+        SAMPLES[dataset](folder, np.random.default_rng(seed), frames)
 
 
 def perform(action: str, subject: int, camera: int, frames: int, rng: np.random.Generator) -> np.ndarray:
@@ -48,25 +49,29 @@ def lcrnet_json(joints: np.ndarray) -> bytes:
     return msgspec.json.encode({"K": 5, "njts": 13, "frames": frames})
 
 
+def _about(frames: int, rng: np.random.Generator) -> int:
+    return round(frames * rng.uniform(0.7, 1.3))
+
+
 def _file(folder: Path, name: str) -> Path:
     (folder / name).parent.mkdir(exist_ok=True)
     return folder / name
 
 
-def _smarthome(folder: Path, rng: np.random.Generator) -> None:
+def _smarthome(folder: Path, rng: np.random.Generator, usual: int) -> None:
     classes = {"Walk": "walk", "Sitdown": "sit", "Getup": "stand", "Drink.Fromcup": "drink", "Readbook": "read"}
     for (label, action), subject, camera in product(classes.items(), (3, 4, 6, 7, 19, 2, 10), (1, 2, 5)):
         name = f"{label}_p{subject:02d}_r00_v01_c{camera:02d}"
-        joints = perform(action, subject, camera, int(rng.integers(24, 44)), rng)
+        joints = perform(action, subject, camera, _about(usual, rng), rng)
         _file(folder, f"json/{name}.json").write_bytes(lcrnet_json(joints))
         write_video(_file(folder, f"mp4/{name}.mp4"), film(joints, Camera(camera), subject), 20)
 
 
-def _ntu(folder: Path, rng: np.random.Generator) -> None:
+def _ntu(folder: Path, rng: np.random.Generator, usual: int) -> None:
     classes = {1: "drink", 8: "sit", 9: "stand", 23: "wave", 59: "walk"}
     for (number, action), subject, camera in product(classes.items(), (1, 2, 4, 3, 6), (1, 2, 3)):
         name = f"S001C{camera:03d}P{subject:03d}R001A{number:03d}"
-        frames = int(rng.integers(30, 50))
+        frames = _about(usual, rng)
         bodies = [
             perform(action, subject, camera, frames, rng) + np.array([x, 0, 0]) for x in (0, 0.9)[: 1 + (number >= 50)]
         ]
@@ -82,15 +87,15 @@ def _ntu(folder: Path, rng: np.random.Generator) -> None:
     (folder / "NTU_RGBD_samples_with_missing_skeletons.txt").write_text("Synthetic.\nNo sample is unusable.\n\n")
 
 
-def _pku(folder: Path, rng: np.random.Generator) -> None:
+def _pku(folder: Path, rng: np.random.Generator, usual: int) -> None:
     classes = {8: "drink", 13: "wave", 33: "sit", 34: "stand"}
     names = []
     for recording, (camera, view) in product((2, 3, 4, 291, 292), enumerate("LMR", 1)):
         parts, labels = [], []
         for number in rng.permutation(list(classes)).tolist():
-            parts.append(perform("walk", recording, camera, int(rng.integers(30, 60)), rng))
+            parts.append(perform("walk", recording, camera, _about(usual, rng), rng))
             start = sum(map(len, parts))
-            parts.append(perform(classes[number], recording, camera, int(rng.integers(50, 110)), rng))
+            parts.append(perform(classes[number], recording, camera, _about(2 * usual, rng), rng))
             labels.append(f"{number},{start},{start + len(parts[-1])},2\n")
         joints, name = np.concatenate(parts), f"{recording:04d}-{view}"
         names.append(name)
@@ -103,7 +108,7 @@ def _pku(folder: Path, rng: np.random.Generator) -> None:
         )
 
 
-SAMPLES: dict[str, Callable[[Path, np.random.Generator], None]] = {
+SAMPLES: dict[str, Callable[[Path, np.random.Generator, int], None]] = {
     "smarthome": _smarthome,
     "ntu60": _ntu,
     "pku-mmd": _pku,

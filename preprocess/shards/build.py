@@ -87,14 +87,14 @@ def build_set(folder: Path, header: Header, jobs: list[Job], preparer: Preparer,
         records = [_described(done[job.recording.id], job) for job in jobs if job.recording.id in done]
         with blaming(folder):
             sizes = {name: (folder / name).stat().st_size for name in {record.shard for record in records}}
-        state = "failed" if unreadable and not (options.skip_unreadable and records) else "finished"
-        contents = Contents(state, records, sizes, dict(sorted(unreadable.items())))
+        failed = bool(unreadable) and not (options.skip_unreadable and records)
+        contents = Contents("failed" if failed else "finished", records, sizes, dict(sorted(unreadable.items())))
         write_index(folder, header, contents)
         # What was prepared from sources that are gone stays, in case a disk was only unplugged.
         _delete_shards(folder, keep={*sizes, *(n for n, rs in shards.items() if any(r.id not in wanted for r in rs))})
     if unreadable:
         causes = first_few(contents.unreadable.values(), 20, "\n  ")
-        if state == "failed":
+        if failed:
             raise SmarthomeError(
                 f"{len(unreadable):,} of {len(jobs):,} clips could not be prepared:\n  {causes}\n"
                 "The rest are kept. Mend or remove these files and repeat the command, or add --skip-unreadable"

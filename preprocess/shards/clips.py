@@ -118,7 +118,7 @@ class CropClip(Clip):
         """uint8 (n, size, size, 3), RGB. Indices may repeat, and come in any order."""
         offsets, everything = self._offsets, np.arange(len(self._offsets) - 1)
         chosen = everything[indices if isinstance(indices, slice) else np.asarray(indices, np.intp)]
-        wanted, jpegs = np.unique(chosen), {}
+        wanted, jpegs = np.unique(chosen), dict[int, memoryview]()
         # One read for each run of nearby frames costs less than one for each frame.
         for run in np.split(wanted, np.flatnonzero(np.diff(wanted) > 4) + 1) if len(wanted) else []:
             start = offsets[run[0]]

@@ -1,0 +1,95 @@
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+from click.testing import CliRunner
+
+from smarthome.cli import prep as prep_cli
+from smarthome.cli import train as train_cli
+from smarthome.preprocess import open_shards
+from smarthome.preprocess.encoding import write_video
+from smarthome.preprocess.sample import perform
+from smarthome.training.zoo import MODELS
+
+ROOT = Path(__file__).parents[1]
+PREP, TRAIN = ([sys.executable, "-c", f"from smarthome.cli.{name} import main; main()"] for name in ("prep", "train"))
+CLASSIFIERS = [name for name in MODELS if name not in ("segments", "custom")]
+_TINY = {"hidden": 16, "layers": 1, "view_hidden": 8, "widths": "8,16", "frames": 8, "video_frames": 4, "size": 36}
+
+
+def _invoke(program, arguments, status):
+    result = CliRunner().invoke(program, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result
+
+
+def prep(*arguments, status=0):
+    jobs = [] if arguments[0] == "sample" or "--jobs" in arguments else ["--jobs", 1]
+    return _invoke(prep_cli.main, [*arguments, *jobs], status)
+
+
+def train(*arguments, status=0):
+    return _invoke(train_cli.main, arguments, status)
+
+
+def tiny_changes(model):
+    changes = {key: value for key, value in _TINY.items() if hasattr(MODELS[model].recipes["small"], key)}
+    return changes | ({"frames": 64} if model == "segments" else {})
+
+
+def tiny_options(model):
+    changes = [part for key, value in tiny_changes(model).items() for part in ("--set", f"{key}={value}")]
+    init = ["--init", "random"] if model in ("i3d", "sta", "vpn") else []
+    return ["--recipe", "small", "--epochs", 1, "--device", "cpu", *changes, *init]
+
+
+def train_tiny(model, *options, status=0):
+    return train(model, *tiny_options(model), *options, status=status)
+
+
+def read_json(path):
+    return json.loads(Path(path).read_text())
+
+
+def content_of(folder):
+    """Everything that a set stores, whichever shards it lies in."""
+    return {
+        name: (
+            clip.info,
+            clip.flags,
+            {key: (array.shape, array.tobytes()) for key, array in clip.stored.load()[0].items()},
+        )
+        for name, clip in open_shards(folder).items()
+    }
+
+
+def body(action="walk", frames=20, seed=0):
+    """Kinect 2 joints in a camera's space."""
+    return perform(action, 1, 2, frames, np.random.default_rng(seed))
+
+
+def block_frames(places, size=(160, 120)):
+    """A dark room in which a white 20 x 40 block stands at each frame's x, y; None leaves the room empty."""
+    for place in places:
+        image = np.full((size[1], size[0], 3), 40, np.uint8)
+        if place is not None:
+            image[place[1] : place[1] + 40, place[0] : place[0] + 20] = 230
+        yield image
+
+
+def block_clip(name, places, frame_rate=20):
+    """The video, and its true boxes in boxes/."""
+    write_video(Path(f"{name}.mp4"), block_frames(places), frame_rate)
+    found = {f"{n:06d}": [{"score": 0.99, "rect": [*place, 20, 40]}] if place else [] for n, place in enumerate(places)}
+    Path("boxes").mkdir(exist_ok=True)
+    Path(f"boxes/{name}.json").write_text(json.dumps(found))
+
+
+def clip_list(*lines, name="own.csv"):
+    Path(name).write_text("\n".join(lines) + "\n", encoding="utf-8")
+    return ["--dataset", name]
+
+
+def psnr(a, b):
+    return 10 * np.log10(255**2 / max(np.mean((a.astype(float) - b) ** 2), 1e-9))

@@ -1,0 +1,57 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from smarthome.preprocess import boxes, open_shards
+from smarthome.training.predictions import read_predictions
+
+from .helpers import CLASSIFIERS, block_clip, clip_list, prep, read_json, train
+from .test_detectors import seeded_network
+
+pytestmark = pytest.mark.gpu
+CLIP = "Walk_p02_r00_v01_c02"
+
+
+@pytest.mark.parametrize("model", CLASSIFIERS)
+def test_every_classifier_trains_in_mixed_precision_and_predicts_alike_on_a_cpu(sample, model):
+    sample.train(model, "--run", "run", "--device", "cuda", "--epochs", 2, "--set", "mixed_precision=true", "--jobs", 3)
+    assert read_json("run/metrics.json")["training"]["device"] == torch.cuda.get_device_name()
+    stored, files = (
+        read_predictions(Path("run"), True),
+        [sample.data / kind / f"{CLIP}.{kind}" for kind in ("mp4", "json")],
+    )
+    (result,) = json.loads(train("predict", "run", *files, "--device", "cpu", "--json").stdout)
+    np.testing.assert_allclose(
+        [result["scores"][name] for name in stored.classes], stored.scores[stored.clips.index(CLIP)], atol=1e-3
+    )
+
+
+def test_segments_trains(untrimmed):
+    assert "mAP" in untrimmed.train("segments", "--device", "cuda").stdout
+
+
+def test_a_compiled_model_learns(sample):
+    sample.train("litegcn", "--run", "run", "--device", "cuda", "--compile", "--epochs", 60, "--set", "batch=16")
+    assert read_json("run/metrics.json")["test"]["accuracy"] > 0.8
+
+
+def test_half_precision_detection_from_several_decoders_gives_the_cpus_boxes():
+    seeded_network("ssd")
+    for name in "abcd":
+        block_clip(name, [(30 + n, 30) for n in range(4)])
+    options = [
+        *clip_list("label,video", *(f"x,{name}.mp4" for name in "abcd")),
+        "--detector",
+        "ssd",
+        "--weights",
+        "weights.pth",
+    ]
+    for device in ("cpu", "cuda"):
+        prep("detect", *options, "--device", device, "--name", device, "--jobs", 4)
+    on_cpu, on_gpu = (
+        open_shards(f"shards/own/detections/{device}")["d"].detections.at(0) for device in ("cpu", "cuda")
+    )
+    assert boxes.iou(on_cpu[0], on_gpu).max() > 0.95

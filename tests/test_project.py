@@ -1,0 +1,92 @@
+import ast
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+from dataclasses import fields
+from pathlib import Path
+
+import pytest
+
+from smarthome.training.networks import FACTORIES
+from smarthome.training.zoo import MODELS
+
+from .helpers import ROOT, tiny_options
+
+MAY_IMPORT = {
+    "data_manifests": set(),
+    "models": set(),
+    "preprocess": {"data_manifests"},
+    "training": {"data_manifests", "preprocess", "models"},
+    "reports": {"data_manifests", "preprocess", "models", "training"},
+    "cli": {"data_manifests", "preprocess", "models", "training", "reports"},
+}
+
+
+def imports_of(path):
+    package = ["smarthome", *path.relative_to(ROOT).parts[:-1]]
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = package[: len(package) + 1 - node.level] if node.level else []
+            yield from ([*base, *filter(None, (node.module or "").split(".")), alias.name] for alias in node.names)
+
+
+@pytest.mark.parametrize("folder", MAY_IMPORT)
+def test_each_folder_imports_only_what_it_may(folder):
+    paths = list((ROOT / folder).rglob("*.py"))
+    assert paths
+    for path in paths:
+        assert {parts[1] for parts in imports_of(path) if parts[0] == "smarthome"} <= MAY_IMPORT[folder] | {folder}, (
+            path
+        )
+
+
+def test_help_skeletons_and_given_boxes_never_import_torch(sample):
+    script = f"""
+import sys
+from smarthome.cli import prep, train
+train.main(["sta", "--help"], standalone_mode=False)
+for command in (["skeletons", "--rotate"], ["crops", "--detector", "pose", "--size", "16"]):
+    prep.main([*command, "--data", {str(sample.data)!r}, "--jobs", "1"], standalone_mode=False)
+sys.exit("torch" in sys.modules)
+"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0
+
+
+def test_every_model_has_a_network_and_every_recipe_field_is_documented():
+    assert list(FACTORIES) == list(MODELS)
+    documented = set(re.findall(r"`(\w+)`", (ROOT / "docs/recipes.md").read_text(encoding="utf-8")))
+    assert {field.name for model in MODELS.values() for field in fields(model.recipes["default"])} <= documented
+
+
+@pytest.mark.network
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_an_installed_copy_runs_the_three_commands_outside_the_checkout(sample, tmp_path, origin):
+    for name in MAY_IMPORT:
+        shutil.copytree(ROOT / name, f"source/{name}")
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, "source")
+    pip = [sys.executable, "-m", "pip", "--quiet"]
+    if origin == "git":
+        for command in ("init -q", "add .", "-c user.name=test -c user.email=test@example.invalid commit -qm source"):
+            subprocess.run(["git", "-C", "source", *command.split()], check=True)
+        target = f"git+{(tmp_path / 'source').as_uri()}"
+    else:
+        subprocess.run([*pip, "wheel", "--no-deps", "./source"], check=True)
+        (target,) = Path().glob("*.whl")
+    subprocess.run([*pip, "install", "--no-deps", "--target", "site", target], check=True)
+    shutil.rmtree("source")
+    # -S keeps the editable install out; the dependencies come from this environment.
+    env = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path / "site"), sysconfig.get_path("purelib")])}
+    for program, *arguments in (
+        ["prep", "skeletons", "--rotate"],
+        ["prep", "crops", "--mode", "full", "--detector", "pose", "--size", 40],
+        ["train", "sta", "--split", "cs", *tiny_options("sta")],
+    ):
+        command = [sys.executable, "-S", f"site/bin/smarthome-{program}", *arguments, "--data", sample.data]
+        subprocess.run(list(map(str, command)), env=env, check=True)
+    assert Path("runs/smarthome-sta-cs-small/report.html").exists()
