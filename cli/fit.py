@@ -127,4 +127,5 @@ def _train(name: str, given: dict[str, Any]) -> None:
         run = fit(plan, execution_from(given, cluster), given["overwrite"], write_report)
         if cluster.rank == 0:
             for each in [*(Run(branch.folder) for branch in plan.branches.values()), run]:
-                click.echo(describe_run(each, each.metrics))
+                if each.finished:
+                    click.echo(describe_run(each, each.metrics))

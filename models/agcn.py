@@ -39,7 +39,9 @@ class TwoStreamAGCN(nn.Module):
         super().__init__()
         joints = body.node_weights()
         self.register_buffer("nodes", torch.stack([joints, joints - joints[list(body.parents)]]), persistent=False)
-        self.encoders = nn.ModuleList(GraphEncoder(body, 3, widths, kernel, _AdaptiveConvolution) for _ in range(2))
+        self.encoders = nn.ModuleList(
+            GraphEncoder(body, 3, widths, kernel, _AdaptiveConvolution, confident=False) for _ in range(2)
+        )
         self.heads = nn.ModuleList(nn.Sequential(nn.Dropout(dropout), nn.Linear(widths[-1], classes)) for _ in range(2))
 
     def forward(self, joints: Tensor, confidence: Tensor, present: Tensor) -> Tensor:

@@ -43,9 +43,9 @@ class DVMHNet(nn.Module):
         self.head = nn.Sequential(nn.Dropout(dropout), nn.Linear(widths[-1], classes))
 
     def _encode(self, inputs: Tensor) -> Tensor:
-        return self.encoder(
-            torch.cat([inputs, distance_vectors(inputs[..., :3])], -1) if self.use_distances else inputs
-        )
+        if self.use_distances:
+            inputs = torch.cat([distance_vectors(inputs[..., :3]), inputs], -1)
+        return self.encoder(inputs)
 
     def forward(self, joints: Tensor, confidence: Tensor, present: Tensor) -> Tensor:
         def classify(seen: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ class Body:
     nodes: tuple[tuple[int, ...], ...]  # each node of the graph is the mean of these joints
     parents: tuple[int, ...]  # each node's neighbour towards the root, which is its own parent
     landmarks: dict[str, tuple[int, ...]]
+    other_side: tuple[int, ...]  # each joint's counterpart in a mirror
 
     def node_weights(self) -> Tensor:
         """(nodes, joints)."""

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from .graph import Body, JointNorm, length, mean_over_persons, velocity
 from .stgcn import shortcut
 
+_HANDED = 0.3  # slows the handed part of the head, so that what holds for both sides is learnt first
 _GROUPS = 8  # channel groups, each with an adjacency of its own
 _ANCHORS = (
     "pelvis",
@@ -146,10 +147,33 @@ class LiteEncoder(nn.Module):
 
 
 class LiteGCN(nn.Module):
-    def __init__(self, encoder: LiteEncoder, classes: int, *, dropout: float = 0.1) -> None:
+    """With `both_ways`, it also learns from each clip's mirror image.
+
+    The head is told which it sees, through a part whose sign flips, so a class may still depend on left and right.
+    """
+
+    other_side: Tensor
+    flip: Tensor
+
+    def __init__(
+        self, encoder: LiteEncoder, body: Body, classes: int, *, dropout: float = 0.1, both_ways: bool = True
+    ) -> None:
         super().__init__()
-        self.encoder = encoder
-        self.head = nn.Sequential(nn.Dropout(dropout), nn.Linear(encoder.width, classes))
+        self.encoder, self.dropout = encoder, nn.Dropout(dropout)
+        self.head = nn.Linear(encoder.width, classes)
+        self.handed = nn.Linear(encoder.width, classes, bias=False) if both_ways else None
+        self.register_buffer("other_side", torch.tensor(body.other_side), persistent=False)
+        self.register_buffer("flip", torch.tensor([-1.0, 1, 1]), persistent=False)
+
+    def _logits(self, joints: Tensor, present: Tensor, sign: Tensor | float) -> Tensor:
+        features = self.dropout(self.encoder.encode(joints, present).mean(2))
+        return self.head(features) + (0 if self.handed is None else _HANDED * sign * self.handed(features))
 
     def forward(self, joints: Tensor, confidence: Tensor, present: Tensor) -> Tensor:
-        return self.head(self.encoder.encode(joints, present).mean(2))
+        if self.handed is None:
+            return self._logits(joints, present, 1)
+        mirrored = joints[:, :, :, self.other_side] * self.flip
+        if not self.training:
+            return (self._logits(joints, present, 1) + self._logits(mirrored, present, -1)) / 2
+        kept = torch.rand_like(joints[:, :1, :1, :1, :1]) < 0.5
+        return self._logits(torch.where(kept, joints, mirrored), present, 2.0 * kept.flatten(1) - 1)

@@ -44,7 +44,11 @@ class _Block(nn.Module):
 
 
 class GraphEncoder(nn.Module):
-    """(n, frames, nodes, features) to (n, widths[-1]). Time is halved wherever the width changes."""
+    """(n, frames, nodes, features) to (n, widths[-1]). Time is halved wherever the width changes.
+
+    With `confident`, the last feature is a confidence. It is not standardised: where training only ever saw 1,
+    any other value would become huge.
+    """
 
     def __init__(
         self,
@@ -53,9 +57,11 @@ class GraphEncoder(nn.Module):
         widths: Sequence[int],
         kernel: int,
         spatial: Callable[[int, int, Tensor], nn.Module] = _GraphConvolution,
+        confident: bool = True,
     ) -> None:
         super().__init__()
-        self.norm = JointNorm(len(body.nodes), features)
+        self.scaled = features - confident
+        self.norm = JointNorm(len(body.nodes), self.scaled)
         self.blocks = nn.Sequential()
         for number, (inputs, width) in enumerate(zip([features, *widths], widths)):
             stride = 2 if number and inputs != width else 1
@@ -63,7 +69,8 @@ class GraphEncoder(nn.Module):
             self.blocks.append(_Block(spatial(inputs, width, body.adjacency()), width, kernel, stride, skip))
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.blocks(self.norm(x)).mean((2, 3))
+        x = torch.cat([self.norm(x[..., : self.scaled]).permute(0, 2, 3, 1), x[..., self.scaled :] - 1], -1)
+        return self.blocks(x.permute(0, 3, 1, 2)).mean((2, 3))
 
 
 class STGCN(nn.Module):

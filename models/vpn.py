@@ -39,7 +39,7 @@ class _PoseBackbone(nn.Module):
     def forward(self, joints: Tensor) -> Tensor:
         x = self.norm(self.nodes @ joints)  # (n, 3, frames, nodes)
         x = self.convolutions(self.graph(x @ self.adjacency) + self.residual(x)).mean(3)
-        moments = torch.linspace(0, x.shape[2] - 1, _POSE_STEPS).round().long().tolist()
+        moments = [round(step * (int(x.shape[2]) - 1) / (_POSE_STEPS - 1)) for step in range(_POSE_STEPS)]
         return x[:, :, moments].flatten(1)
 
 

@@ -12,7 +12,7 @@ from smarthome.data_manifests import SmarthomeError
 from . import video
 from .catalog import Catalog, Recording
 from .messages import blaming
-from .poses import read_poses
+from .poses import clock_of, read_poses
 from .protocols import duplicates_in_test
 from .records import PARTS, digest
 from .settings import SkeletonSettings
@@ -88,7 +88,7 @@ def _inspect(settings: SkeletonSettings | None, decode: bool, recordings: list[R
         findings.contents |= {name: [] for name in spans}
         try:
             if recording.skeleton and settings:
-                poses = read_poses(recording.skeleton, settings)
+                poses = read_poses(recording.skeleton, settings, clock_of(recording, settings))
                 for name, span in spans.items():
                     facts = poses.facts(span)
                     findings.flags[name] = facts.flags

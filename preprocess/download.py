@@ -91,7 +91,7 @@ def scan_download(dataset: str, root: Path, source: str | None, skeletons: bool)
 def _is_depth(file: Source, root: Path) -> bool:
     """Smarthome's depth videos have the very names of its RGB ones."""
     folders = str(file).removeprefix(str(root)).replace("\\", "/").lower().split("/")[:-1]
-    return any("depth" in folder and "rgb" not in folder for folder in folders[-2:]) and folders[-1] != "mp4"
+    return "depth" in folders or any("depth" in folder and "rgb" not in folder for folder in folders[-1:])
 
 
 def _skeleton_files(manifest: Manifest, files: list[Source]) -> list[Source]:

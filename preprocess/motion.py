@@ -9,7 +9,7 @@ _THUMBNAIL_SIDE = 160
 _CHANGED = 18  # grey levels
 _LEAST_BLOB = 12  # thumbnail pixels
 _MOST_BLOBS = 8
-_LAG_S = 0.06  # at high frame rates, neighbouring frames differ too little
+_LAG_S = 0.03  # at high frame rates, neighbouring frames differ too little
 _SQUARE = np.ones((3, 3), np.uint8)
 
 

@@ -1,10 +1,11 @@
 """Preparing one skeleton file in memory. The shard writer and `predict` both come through here."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from smarthome.data_manifests import LAYOUTS, SmarthomeError
 
+from .catalog import Recording
 from .messages import blaming
 from .plausibility import implausibilities
 from .readers import read_skeleton
@@ -12,7 +13,7 @@ from .records import Facts
 from .settings import SkeletonSettings
 from .skeleton import Skeleton, map_joints
 from .sources import Source
-from .timing import WHOLE, Span
+from .timing import WHOLE, Span, duration_s, from_zero
 from .views import normalise
 
 
@@ -39,8 +40,18 @@ class Poses:
         return Facts(len(skeleton.times_s), content, flags, persons, skeleton.joints.shape[-1])
 
 
-def read_poses(source: Source, settings: SkeletonSettings) -> Poses:
+def clock_of(recording: Recording, settings: SkeletonSettings) -> Source | None:
+    """The video whose time a list's segments are given in, unless the skeletons' frame rate is known."""
+    return recording.video if recording.untrimmed and not settings.frame_rate else None
+
+
+def read_poses(source: Source, settings: SkeletonSettings, clock: Source | None = None) -> Poses:
+    """With a video as its `clock`, the skeleton is stretched to last as long."""
     skeleton, format = read_skeleton(source, settings.format, settings.frame_rate)
+    if clock and (own_s := duration_s(skeleton.times_s)):
+        from .video import scan  # loading the decoder would slow the start of every skeleton worker
+
+        skeleton = replace(skeleton, times_s=from_zero(skeleton.times_s) * duration_s(scan(clock)[0]) / own_s)
     name = format.layout or settings.file_layout
     with blaming(source):
         if (count := skeleton.joints.shape[2]) != len(LAYOUTS[name].joints):

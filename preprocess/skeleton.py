@@ -79,7 +79,7 @@ def _fill_joints(body: np.ndarray, observed: np.ndarray) -> np.ndarray:
 def landmark(joints: np.ndarray, layout: Layout, name: str) -> np.ndarray:
     """(..., joints, axes) to (..., axes)."""
     indices = layout.landmark(name)
-    return joints[..., indices[0], :] if len(indices) == 1 else joints[..., indices, :].sum(-2) / len(indices)
+    return joints[..., indices, :].sum(-2) / len(indices)
 
 
 def map_joints(skeleton: Skeleton, source: Layout, target: Layout) -> Skeleton:

@@ -7,7 +7,7 @@ from smarthome.data_manifests import LAYOUTS, SmarthomeError
 
 from .catalog import Catalog, Recording
 from .messages import log
-from .poses import read_poses
+from .poses import clock_of, read_poses
 from .readers import read_skeleton
 from .records import Facts, Header, digest
 from .settings import SkeletonSettings
@@ -55,12 +55,14 @@ def spans_of(recording: Recording) -> str:
 
 def build_skeletons(catalog: Catalog, settings: SkeletonSettings, folder: Path, options: BuildOptions) -> None:
     recordings = [recording for recording in catalog.recordings if recording.skeleton]
-    if not settings.frame_rate and any(r.untrimmed and str(r.skeleton).lower().endswith(".npy") for r in recordings):
+    if not settings.frame_rate and any(
+        r.untrimmed and not r.video and str(r.skeleton).lower().endswith(".npy") for r in recordings
+    ):
         log.warning("A .npy file has no clock: segments are cut as if it had 30 frames a second. --fps says otherwise")
     header = Header(
         FORMAT_VERSION, "skeletons", settings.stored(), catalog.dataset, list(LAYOUTS[settings.layout].joints)
     )
-    jobs = [Job(recording, [recording.skeleton], spans_of(recording)) for recording in recordings if recording.skeleton]
+    jobs = [Job(r, list(filter(None, [r.skeleton, clock_of(r, settings)])), spans_of(r)) for r in recordings]
     build_set(folder, header, jobs, _Preparer(settings), options)
 
 
@@ -73,7 +75,10 @@ class _Preparer:
         pass
 
     def write(self, job: Job, shard: ShardWriter) -> dict[str, Facts]:
-        recording, poses = job.recording, read_poses(job.sources[0], self.settings)
+        recording, poses = (
+            job.recording,
+            read_poses(job.sources[0], self.settings, clock_of(job.recording, self.settings)),
+        )
         prepared, facts = poses.prepared(), {recording.id: poses.facts()}
         if recording.untrimmed:  # stored as read, since each segment is normalised on its own span
             facts |= {clip.id: poses.facts((clip.start_s, clip.end_s)) for clip in recording.clips}

@@ -1,7 +1,7 @@
 """From candidate boxes to one box a frame around the actors. See docs/methods.md."""
 
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 
@@ -15,6 +15,7 @@ _TOP_GAP_FRAMES = 60
 _LOST_AFTER_S = 0.2
 _UNEXAMINED_S = 2.5
 _FORGET_S = 20.0
+_DASH_S = 2.0
 _STILL_THERE_S = 2.0
 _SWAY = 0.04  # of the box's side: allows for coarse keyframe boxes, and for straying between them
 
@@ -113,6 +114,9 @@ def link(detections: Detections) -> list[Track]:
             last = np.array([track.rows[-1] for track in recent])
             gaps_s = times_s[frame] - times_s[[track.frames[-1] for track in recent]]
             affinity = _affinity(last, gaps_s, rows, threshold)
+            for chosen, row in product(np.flatnonzero(~affinity.any(1)), np.flatnonzero(~affinity.any(0))):
+                if rows[row, 4] >= threshold and _dashed(recent[chosen], frame, rows[row], detections):
+                    affinity[chosen, row] = 0.01 / (1 + gaps_s[chosen])
             while affinity.max() > 0:
                 chosen, row = np.unravel_index(affinity.argmax(), affinity.shape)
                 recent[chosen].frames.append(frame)
@@ -149,6 +153,18 @@ def _affinity(last: np.ndarray, gaps_s: np.ndarray, rows: np.ndarray, threshold:
     within_reach = (strides < 0.5 + np.minimum(1.5 * gaps_s, 1.2)[:, None]) & (size_ratio > 0.4) & (size_ratio < 2.5)
     possible = np.where(rows[:, 4] >= threshold, within_reach | (overlap > 0.15), overlap > 0.25)
     return possible * (overlap + 0.3 / (1 + strides) + 0.5 * rows[:, 4] + 0.1 / (1 + gaps_s[:, None]))
+
+
+def _dashed(track: Track, frame: int, box: np.ndarray, detections: Detections) -> bool:
+    """Whether a box out of a track's reach is still its person: the picture changed both where they were and here."""
+    last, since = track.rows[-1], track.frames[-1]
+    if (
+        detections.times_s[frame] - detections.times_s[since] > _DASH_S
+        or not 0.5 < boxes.side(box) / boxes.side(last) < 2
+    ):
+        return False
+    moved = detections.motion_in(since, frame + 4)[:, 1:]
+    return all(boxes.share_inside(end, moved).max(initial=0) > 0.3 for end in (last, box))
 
 
 def _extend_backwards(track: Track, detections: Detections, unused: dict[int, np.ndarray]) -> None:
@@ -214,8 +230,10 @@ def _keep_up_with_motion(
         moved = detections.motion_in(frame, frame + 1)[:, 1:].astype(float)
         if len(moved):
             # A body keeps moving in one place from frame to frame; a dragged rug or a flash of shadow does not.
-            blobs, former = boxes.intersection(moved[:, None], boxes.grown(former, 0.02 * height)).reshape(-1, 4), moved
-            ours = boxes.area(boxes.intersection(blobs, boxes.grown(region, 0.05 * height))) > 0
+            now, before = np.repeat(moved, len(former), 0), np.tile(former, (len(moved), 1))
+            blobs, former = boxes.intersection(now, boxes.grown(before, 0.02 * height)), moved
+            touching = boxes.intersection(boxes.union(np.stack([now, before])), boxes.grown(region, 0.05 * height))
+            ours = (boxes.area(blobs) > 0) & (boxes.area(touching) > 0)
             for other, their_path in elsewhere:
                 if other.frames[0] <= frame <= other.frames[-1]:
                     ours &= boxes.share_inside(blobs, boxes.grown(their_path[frame - low], 0.05 * height)) < 0.5

@@ -17,7 +17,7 @@ from smarthome.preprocess.catalog import Recording, dataset_name
 from smarthome.preprocess.datasets import open_catalog
 from smarthome.preprocess.encoding import write_video
 from smarthome.preprocess.messages import first_few, log
-from smarthome.preprocess.poses import read_poses
+from smarthome.preprocess.poses import clock_of, read_poses
 from smarthome.preprocess.settings import SkeletonSettings
 from smarthome.preprocess.shards.format import set_folder, set_names
 from smarthome.preprocess.shards.reader import ShardSet
@@ -107,7 +107,11 @@ class Previewer:
         shown = {f"view: {settings.view}" if settings.view else "skeleton": clip.skeleton}
         recording = self._recordings.get(clip.record.id) if settings.view else None
         if recording and recording.skeleton:
-            shown = {"as recorded": read_poses(recording.skeleton, settings).raw.cut(clip.span)} | shown
+            shown = {
+                "as recorded": read_poses(recording.skeleton, settings, clock_of(recording, settings)).raw.cut(
+                    clip.span
+                )
+            } | shown
 
         def row(name: str, skeleton: Skeleton) -> Row:
             for frame in (moments * (len(skeleton.times_s) - 1)).round().astype(int):

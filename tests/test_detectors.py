@@ -30,6 +30,7 @@ def seeded_network(name):
         for key, value in network.state_dict().items():
             if key.endswith("bn3.weight"):
                 value.mul_(0.1)
+        network.roi_heads.box_predictor.cls_score.bias.data[1] += 3
     torch.save(network.state_dict(), "weights.pth")
     return network.eval()
 

@@ -159,3 +159,12 @@ def test_an_inflated_resnet_on_a_still_video_is_its_2d_network(name, pretrained)
         mean, deviation = (torch.tensor(flat.pretrained_cfg[key]).view(3, 1, 1) for key in ("mean", "std"))
         expected = flat.forward_features((image - mean) / deviation)[:, :, None].expand(-1, -1, 3, -1, -1)
         torch.testing.assert_close(network(image[:, :, None].expand(-1, -1, 3, -1, -1)), expected, rtol=1e-3, atol=1e-2)
+
+
+@pytest.mark.parametrize("name", ["stgcn", "dv-mhnet"])
+def test_a_confidence_that_training_never_saw_does_not_upset_the_scores(name):
+    network, (joints, confidence, present) = build(name)
+    for _ in range(100):
+        network(joints, confidence, present)
+    sure, unsure = (network.eval()(joints, level * confidence, present) for level in (1, 0.5))
+    assert 0 < (sure - unsure).abs().max() < 0.5

@@ -196,3 +196,18 @@ def test_two_sources_for_a_clip_are_never_mixed_by_chance(sample):
     assert "source was 'v1.2'" in prep("skeletons", "--source", "v1.1", status=1).stderr
     shutil.copy("data/old/Getup_p02_r00_v01_c02.json", f"data/{CLIP}.json")
     assert "differs from" in prep("skeletons", "--source", "v1.1", status=1).stderr
+
+
+def test_a_segment_cuts_a_skeleton_where_it_cuts_the_video_whatever_their_rates():
+    block_clip("day", [(5, 5)] * 40)
+    np.save("day.npy", body(frames=20))
+    prep(
+        "skeletons",
+        *clip_list("id,label,video,skeleton,start_s,end_s", "x,a,day.mp4,day.npy,1,1.5"),
+        "--layout",
+        "kinect25",
+    )
+    expected = body(frames=20)[10:15]
+    np.testing.assert_allclose(
+        open_shards("shards/own/skeletons/raw")["x"].joints[:, 0], expected - expected[0, 0], atol=1e-5
+    )

@@ -44,7 +44,7 @@ def actor(frame):
 def test_others_do_not_stretch_the_crop_though_they_score_higher(other, step):
     detections = scene(actor, other, step=step)
     np.testing.assert_allclose(extent(detections), [200, 100, 399, 400], atol=13)
-    assert boxes.area(extent(detections, "top")) > 1.5 * 200 * 300
+    assert boxes.iou(extent(detections, "top"), extent(detections)) < 0.67
 
 
 def test_someone_who_sits_still_is_the_actor_rather_than_a_passer_by():
@@ -103,7 +103,7 @@ def test_a_short_excursion_between_keyframes_is_not_missed(start, away):
     detections = detect_blocks(places)
     assert len(detections.examined) < 20
     assert detections.candidates[:, 3].max() == 140
-    assert len(away) == 1 or extent(detections)[2] >= 140
+    assert extent(detections)[2] >= 140
 
 
 def test_a_still_scene_costs_few_frames_and_every_frame_costs_all():

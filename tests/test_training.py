@@ -137,7 +137,8 @@ def test_a_finished_run_is_kept_unless_overwritten_and_only_its_own_files_go(sam
     shutil.copytree(sample.run("lstm"), "run")
     Path("run/notes.txt").touch()
     before = Path("run/model.safetensors").read_bytes()
-    assert "already finished" in sample.train("lstm", "--run", "run").stderr
+    Path("run/report.html").unlink()
+    assert "already finished" in sample.train("lstm", "--run", "run").stderr and Path("run/report.html").exists()
     assert "seed was 0" in sample.train("lstm", "--run", "run", "--seed", 1, status=1).stderr
     assert Path("run/model.safetensors").read_bytes() == before
     sample.train("lstm", "--run", "run", "--seed", 1, "--overwrite", "--tensorboard")
@@ -214,7 +215,7 @@ def test_two_processes_take_the_steps_of_one_and_count_each_test_clip_once(sampl
             "--nproc-per-node",
             "2",
         ]
-        printed = subprocess.check_output([*torchrun, "-m", "smarthome.cli.train", *command], text=True)
+        printed = subprocess.check_output([*torchrun, "-m", "--", "smarthome.cli.train", *command], text=True)
     elif launcher == "srun":
         tasks = [
             os.environ | {"SLURM_STEP_NUM_TASKS": "2", "SLURM_PROCID": rank, "SLURM_LOCALID": rank} for rank in "01"

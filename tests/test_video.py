@@ -141,7 +141,8 @@ def test_real_phone_videos_come_out_upright_with_their_true_frame_count(real, na
         size,
         ["no-person"],
     )
-    assert psnr(frame.rgb(), cv2.VideoCapture(str(path)).read()[1][..., ::-1]) > 20  # OpenCV applies the tag too
+    theirs = cv2.VideoCapture(str(path)).read()[1]  # OpenCV applies the tag too, but treats HDR colours differently
+    assert np.corrcoef(frame.rgb()[..., 1].ravel(), theirs[..., 1].ravel())[0, 1] > 0.95
 
 
 @pytest.mark.parametrize(

@@ -27,6 +27,7 @@ def body_of(layout: Layout, drop: Sequence[str] = ()) -> Body:
         nodes=tuple(tuple(layout.landmark(node)) for node in kept),
         parents=tuple(map(parent, kept)),
         landmarks={name: tuple(layout.landmark(name)) for name in (*layout.joints, *layout.midpoints)},
+        other_side=tuple(mirrored_joints(layout)),
     )
 
 

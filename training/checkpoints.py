@@ -22,11 +22,12 @@ def build_network(config: RunConfig, recipe: Recipe, custom: str = "") -> nn.Mod
     return FACTORIES[config.model](recipe, problem)
 
 
-def load_network(run: Run, trust_code: bool = False) -> nn.Module:
+def load_network(run: Run, trust_code: bool = False, custom: str = "") -> nn.Module:
+    """`custom` is the user's own FILE.py:CLASS, in place of the copy in the run folder."""
     config, code = run.require_finished().config, run.folder / CUSTOM_CODE
-    if config.custom_class and not trust_code:
+    if config.custom_class and not (trust_code or custom):
         raise SmarthomeError(f"{code}: this run's model is Python code. Read it, then pass --trust-code to run it")
-    network = build_network(config, run.recipe, f"{code}:{config.custom_class}")
+    network = build_network(config, run.recipe, custom or f"{code}:{config.custom_class}")
     fill(network, load_tensors(run.folder / WEIGHTS), run.folder / WEIGHTS)
     return network.eval()
 

@@ -89,23 +89,27 @@ class Feed:
             if _fits(frames * shape.persons * len(layout.joints) * 16, device) if in_memory is None else in_memory:
                 skeletons = map(examples.skeleton, range(len(examples)))
                 self.bank = SkeletonBank.of(skeletons, layout, shape.persons, frames).to(device)
+        self._reads = _Reads(examples, recipe, shape if self.sampler and not self.bank else None)
         self._requests: list[Request] = []
-        self._loader = DataLoader(
-            _Reads(examples, recipe, shape if self.sampler and not self.bank else None),
-            batch_size=None,
-            sampler=self._requests,
-            num_workers=workers,
-            persistent_workers=workers > 0,
-            pin_memory=device.type == "cuda",
-            generator=torch.Generator(),  # or starting it would use up a number of the stream that dropout draws from
-        )
+        self._loader = None
+        if workers:
+            self._loader = DataLoader(
+                self._reads,
+                batch_size=None,
+                sampler=self._requests,
+                num_workers=workers,
+                persistent_workers=True,
+                pin_memory=device.type == "cuda",
+                generator=torch.Generator(),  # or starting it would use a number of the stream that dropout draws from
+            )
 
     def batches(self, requests: Sequence[Request]) -> Iterator[Inputs]:
         if self.bank and not self.video:
             yield from self._from_memory(self.bank, requests)
             return
         self._requests[:] = requests
-        for read, request in zip(self._loader, requests):
+        reads = map(self._reads.__getitem__, requests) if self._loader is None else self._loader
+        for read, request in zip(reads, requests):
             if "error" in read:
                 raise SmarthomeError(read["error"])
             inputs: Inputs = ()

@@ -42,11 +42,19 @@ def fit(plan: Plan, execution: Execution, overwrite: bool, on_finish: OnFinish) 
         pending = [each for each, done in zip(plans, finished) if not done and not finished[-1]]
         if not pending:
             log.info(f"{plan.folder} is already finished")
+            cluster.on_first(lambda: _restore_report(plan, on_finish))
         networks = [_fresh_network(each) for each in pending]  # missing weights stop us before any training
+        cluster.gather(None)  # nobody is still reading a folder when the first process clears it
         for each, network in zip(pending, networks):
             with _advice_on_memory(each, execution):
                 _train(each, network, execution, on_finish)
     return Run(plan.folder)
+
+
+def _restore_report(plan: Plan, on_finish: OnFinish) -> None:
+    """A kill can fall between a run's figures and its report."""
+    if not (plan.folder / runs.REPORT).exists():
+        on_finish(Run(plan.folder), plan.split, checkpoints.load_network(Run(plan.folder), custom=plan.wish.custom))
 
 
 def _is_finished(plan: Plan, overwrite: bool) -> bool:
@@ -89,7 +97,7 @@ def _prepare_folder(plan: Plan) -> None:
             *plan.folder.glob("tensorboard/events.out.tfevents.*"),
             *(plan.folder / n for n in runs.OWN_FILES),
         ]:
-            if str(path) != plan.wish.custom.rpartition(":")[0]:
+            if path.resolve() != Path(plan.wish.custom.rpartition(":")[0]).resolve():
                 path.unlink(missing_ok=True)
     runs.write_json(plan.folder / runs.CONFIG, plan.config)
     if plan.wish.custom:

@@ -98,7 +98,7 @@ def _lite_encoder(r: recipes.LiteRecipe, p: Problem) -> LiteEncoder:
 
 
 def _litegcn(r: recipes.LiteRecipe, p: Problem) -> LiteGCN:
-    return LiteGCN(_lite_encoder(r, p), p.classes, dropout=r.dropout)
+    return LiteGCN(_lite_encoder(r, p), p.body(), p.classes, dropout=r.dropout, both_ways=r.both_ways)
 
 
 def _segments(r: recipes.LiteRecipe, p: Problem) -> TemporalProposalNetwork:

@@ -122,6 +122,7 @@ class LiteRecipe(GraphRecipe):
         "distances",
     )
     dynamic: bool = True
+    both_ways: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -54,7 +54,7 @@ def _recognise(data: bytes) -> str:
         return "utd"
     if data[:64].lstrip().startswith(b"{"):
         return "nucla" if b'"skeletons"' in data else "lcrnet"
-    width = next(len(line.split()) for line in io.BytesIO(data) if line.strip())
-    if name := {1: "ntu", 61: "utkinect", 150: "pku"}.get(width):
+    first = next(line.strip() for line in io.BytesIO(data) if line.strip())
+    if name := "ntu" if first.isdigit() else {61: "utkinect", 150: "pku"}.get(len(first.split())):
         return name
     raise SmarthomeError("not a skeleton file of any supported format; see docs/your-data.md")

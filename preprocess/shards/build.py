@@ -116,7 +116,7 @@ def _surviving_shards(folder: Path, header: Header, overwrite: bool) -> dict[str
     shards = {}
     for path in shard_files(folder):
         try:
-            with naming_damage(path), h5py.File(path, "r", locking=False) as file:
+            with naming_damage(path), h5py.File(path, "r") as file:
                 settings, records = get_header(file).settings, get_json(file, "records", list[Record])
         except DamagedFileError:
             log.warning(f"{path} is damaged; preparing its clips again")

@@ -94,5 +94,5 @@ def read_index(folder: Path) -> tuple[Header, Contents]:
     with blaming(folder):
         if not (folder / INDEX).exists():
             raise SmarthomeError(f"not a prepared set: it has no {INDEX}")
-    with naming_damage(folder / INDEX), h5py.File(folder / INDEX, "r", locking=False) as file:
+    with naming_damage(folder / INDEX), h5py.File(folder / INDEX, "r") as file:
         return get_header(file), get_json(file, "contents", Contents)

@@ -15,7 +15,7 @@ from .format import group_of, naming_damage
 @lru_cache(maxsize=64)
 def _open(path: Path, _process: int) -> h5py.File:
     """A shard never changes, so its handle can be kept; a forked child opens its own."""
-    return h5py.File(path, "r", locking=False, rdcc_nbytes=0)
+    return h5py.File(path, "r", rdcc_nbytes=0)
 
 
 @dataclass(frozen=True)
