@@ -98,6 +98,9 @@ def crops(bench: Bench, videos: list[Path], copies: int) -> None:
     }
     ours = bench.ours("crops", "--mode", "full", "--dataset", listed, "--boxes", listed.parent / "boxes")
     frames = frames_in_set(bench, "crops")
+    shutil.rmtree(bench.work / "shards/clips/crops")
+    again = measure([PREP, "crops", "--dataset", listed, "--detections", "imported", "--shards", bench.work / "shards"])
+    show("crops --mode full from a detections set, timed once", again.seconds, others)
     show(f"crops --mode full --boxes, {len(files)} clips, {frames:,} frames", ours, others)
     bench.stored("crops", frames, ours)
 
@@ -174,7 +177,7 @@ def main(parts: tuple[str, ...], videos: Path | None, repeats: int) -> None:
         print(f"{machine()}; {len(files)} {'given' if videos else 'synthetic'} videos")
         work = {
             "skeletons": lambda: skeletons(bench, 1600),
-            "crops": lambda: crops(bench, files, 16),
+            "crops": lambda: crops(bench, files, 10),
             "read": lambda: read(bench, files),
             "detect": lambda: detect(Bench(bench.work, 1), files, 4),
         }

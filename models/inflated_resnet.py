@@ -1,4 +1,4 @@
-"""An ImageNet ResNet whose layers 2 to 4 also look one frame back and ahead."""
+"""An ImageNet ResNet whose layers 2 to 4 also look one frame back and ahead. Layer 3 halves time."""
 
 import timm
 import torch
@@ -15,7 +15,7 @@ class InflatedResNet(nn.Module):
         self.width: int = flat.num_features
         self.layers = nn.Sequential()
         for key in ("conv1", "bn1", "act1", "maxpool", "layer1", "layer2", "layer3", "layer4"):
-            self.layers.add_module(key, _inflated(getattr(flat, key), temporal=key in ("layer2", "layer3", "layer4")))
+            self.layers.add_module(key, _inflated(getattr(flat, key), key))
         self.register_buffer("mean", torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1, 1), persistent=False)
         self.register_buffer("deviation", torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1, 1), persistent=False)
 
@@ -23,7 +23,7 @@ class InflatedResNet(nn.Module):
         return self.layers((frames - self.mean) / self.deviation)
 
     def map_frames(self, frames: int) -> int:
-        return frames
+        return -(-frames // 2)
 
     def adapt(self, pretrained: dict[str, Tensor]) -> dict[str, Tensor]:
         """2D kernels go in the centre slice, so that each frame starts with exactly the 2D network's features."""
@@ -36,18 +36,17 @@ class InflatedResNet(nn.Module):
         return state
 
 
-def _inflated(module: nn.Module, temporal: bool) -> nn.Module:
+def _inflated(module: nn.Module, stage: str) -> nn.Module:
     if isinstance(module, nn.Conv2d):
         side, stride = module.kernel_size[0], module.stride[0]
-        depth = 3 if temporal and side == 3 else 1
+        depth = 3 if stage in ("layer2", "layer3", "layer4") and side == 3 else 1
+        strides = (stride if stage == "layer3" else 1, stride, stride)
         padding = (depth // 2, side // 2, side // 2)
-        return nn.Conv3d(
-            module.in_channels, module.out_channels, (depth, side, side), (1, stride, stride), padding, bias=False
-        )
+        return nn.Conv3d(module.in_channels, module.out_channels, (depth, side, side), strides, padding, bias=False)
     if isinstance(module, nn.BatchNorm2d):
         return nn.BatchNorm3d(module.num_features)
     if isinstance(module, nn.MaxPool2d):
         return nn.MaxPool3d((1, 3, 3), (1, 2, 2), (0, 1, 1))
     for name, child in module.named_children():
-        setattr(module, name, _inflated(child, temporal))
+        setattr(module, name, _inflated(child, stage))
     return module

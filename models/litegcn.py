@@ -21,7 +21,6 @@ _ANCHORS = (
     "left_hand",
     "right_hand",
 )
-FEATURES = ("position", "pose", "bones", "motion", "bone_motion", "body_frame", "distances")
 
 
 def _pointwise(inputs: int, outputs: int) -> nn.Sequential:
@@ -122,7 +121,7 @@ class LiteEncoder(nn.Module):
         self,
         body: Body,
         widths: Sequence[int],
-        features: Sequence[str] = FEATURES,
+        features: Sequence[str],
         kernel: int = 5,
         dynamic: bool = True,
     ) -> None:

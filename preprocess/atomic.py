@@ -3,7 +3,7 @@
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import filelock
@@ -37,7 +37,7 @@ def write_bytes(path: Path, content: bytes) -> None:
 @contextmanager
 def sole_writer(folder: Path) -> Iterator[None]:
     """Hold `folder`, after clearing what a killed writer left. The system frees the lock when we die."""
-    lock = filelock.FileLock(folder.resolve().with_name(f".{folder.resolve().name}.lock"), blocking=False)
+    lock = filelock.FileLock(folder / ".lock", blocking=False)
     with blaming(folder):
         folder.mkdir(parents=True, exist_ok=True)
         try:
@@ -49,4 +49,6 @@ def sole_writer(folder: Path) -> Iterator[None]:
             leftover.unlink(missing_ok=True)
         yield
     finally:
+        with suppress(OSError):  # Windows cannot delete it while it is held
+            (folder / ".lock").unlink()
         lock.release()

@@ -1,6 +1,7 @@
 """One schema for the skeletons of every dataset."""
 
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 
@@ -31,7 +32,8 @@ class Skeleton:
     def cut(self, span: Span) -> "Skeleton":
         """The span as a clip of its own. If the actor is not in it at all, whoever is there acts."""
         frames = frames_in(self.times_s, span)
-        persons = np.argsort(~self.present[frames].any(0), kind="stable")
+        seen = self.present[frames].any(0)
+        persons = slice(None) if seen.all() else np.argsort(~seen, kind="stable")
         arrays = {name: array[frames][:, persons] for name, array in self.arrays().items() if name != "times_s"}
         return Skeleton(from_zero(self.times_s[frames]), **arrays)
 
@@ -79,7 +81,7 @@ def _fill_joints(body: np.ndarray, observed: np.ndarray) -> np.ndarray:
 def landmark(joints: np.ndarray, layout: Layout, name: str) -> np.ndarray:
     """(..., joints, axes) to (..., axes)."""
     indices = layout.landmark(name)
-    return joints[..., indices, :].sum(-2) / len(indices)
+    return reduce(np.add, (joints[..., index, :] for index in indices)) / len(indices)
 
 
 def map_joints(skeleton: Skeleton, source: Layout, target: Layout) -> Skeleton:

@@ -107,7 +107,12 @@ def link(detections: Detections) -> list[Track]:
     recent: list[Track] = []
     unused: dict[int, np.ndarray] = {}
     for frame in detections.examined.tolist():
-        rows = _distinct(detections.at(frame))
+        rows = detections.at(frame)
+        if len(rows) == len(recent) == 1 and _hardly_moved(recent[0].rows[-1].tolist(), rows[0].tolist()):
+            recent[0].frames.append(frame)
+            recent[0].rows.append(rows[0])
+            continue
+        rows = _distinct(rows)
         free = np.ones(len(rows), bool)
         recent = [track for track in recent if times_s[frame] - times_s[track.frames[-1]] < _FORGET_S]
         if recent and len(rows):
@@ -130,6 +135,12 @@ def link(detections: Detections) -> list[Track]:
     for track in tracks:
         _extend_backwards(track, detections, unused)
     return tracks
+
+
+def _hardly_moved(last: list[float], row: list[float]) -> bool:
+    """The usual case, settled without the cost of array arithmetic."""
+    slack = min(last[2] - last[0], last[3] - last[1]) / 6
+    return row[4] >= _WEAK and all(abs(new - old) < slack for new, old in zip(row[:4], last))
 
 
 def _distinct(rows: np.ndarray) -> np.ndarray:

@@ -19,6 +19,8 @@ from .sources import ZIP_ERRORS, Source
 
 Region = tuple[int, int, int, int]  # x0, y0, x1, y1
 _PLANAR_420 = ("yuv420p", "yuvj420p")
+# These containers describe their streams, so probing, which decodes several frames, is cut short.
+_OPTIONS = {"protocol_whitelist": "none", "max_pixels": str(limits.SIDE_PX**2), "probesize": "32"}
 
 # Work is shared out by clip, so threads within one would only compete for the same cores.
 cv2.setNumThreads(1)
@@ -107,8 +109,7 @@ class Frame:
 @contextmanager
 def _open(source: Source) -> Iterator[tuple[InputContainer, av.VideoStream]]:
     with blaming(source, av.FFmpegError, *ZIP_ERRORS), source.open() as file:
-        options = {"protocol_whitelist": "none", "max_pixels": str(limits.SIDE_PX**2)}
-        with av.open(file, "r", format=demuxer_for(file), options=options, metadata_errors="ignore") as container:
+        with av.open(file, "r", format=demuxer_for(file), options=_OPTIONS, metadata_errors="ignore") as container:
             stream = container.streams.best("video")
             if not isinstance(stream, av.VideoStream) or stream.codec_context is None:
                 raise SmarthomeError("it has no video stream that can be decoded")

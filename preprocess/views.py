@@ -25,12 +25,15 @@ class _Actor:
         self.frames = np.flatnonzero(skeleton.present[:, 0])
         self.layout = layout
         self.joints = skeleton.joints[self.frames, 0].astype(np.float64)
+        self._landmarks: dict[str, np.ndarray] = {}
         torso = [layout.joints.index(name) for name in _TORSO]
         confidence = skeleton.confidence[self.frames, 0][:, torso].min(-1)
         self.opening = np.flatnonzero(confidence >= min(_TRACKED, confidence.max()))[:_OPENING_FRAMES]
 
     def __getitem__(self, name: str) -> np.ndarray:
-        return landmark(self.joints, self.layout, name)
+        if name not in self._landmarks:
+            self._landmarks[name] = landmark(self.joints, self.layout, name)
+        return self._landmarks[name]
 
     def line(self, part: str) -> np.ndarray:
         return self[f"right_{part}"] - self[f"left_{part}"]
@@ -54,13 +57,11 @@ def normalise(skeleton: Skeleton, layout: Layout, view: str | None, centre: bool
         return skeleton
     if not skeleton.present[:, 0].any() or not (view or centre):
         return skeleton
-    actor, joints = _Actor(skeleton, layout), skeleton.joints
+    joints = skeleton.joints
     if centre:
-        origin = actor["pelvis"][0]
-        actor.joints -= origin
-        joints = joints - origin.astype(np.float32)
+        joints = joints - landmark(joints[skeleton.present[:, 0].argmax(), 0], layout, "pelvis")
     if view:
-        joints = VIEWS[view](joints, actor)
+        joints = VIEWS[view](joints, _Actor(replace(skeleton, joints=joints), layout))
     return replace(skeleton, joints=(joints * skeleton.present[..., None, None]).astype(np.float32, copy=False))
 
 

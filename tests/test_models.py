@@ -157,7 +157,7 @@ def test_an_inflated_resnet_on_a_still_video_is_its_2d_network(name, pretrained)
     initialise(network, name, None if pretrained else "flat.pt")
     with torch.no_grad():
         mean, deviation = (torch.tensor(flat.pretrained_cfg[key]).view(3, 1, 1) for key in ("mean", "std"))
-        expected = flat.forward_features((image - mean) / deviation)[:, :, None].expand(-1, -1, 3, -1, -1)
+        expected = flat.forward_features((image - mean) / deviation)[:, :, None].expand(-1, -1, 2, -1, -1)
         torch.testing.assert_close(network(image[:, :, None].expand(-1, -1, 3, -1, -1)), expected, rtol=1e-3, atol=1e-2)
 
 

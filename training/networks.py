@@ -97,7 +97,7 @@ def _lite_encoder(r: recipes.LiteRecipe, p: Problem) -> LiteEncoder:
     return LiteEncoder(p.body(r.drop_joints), r.widths, r.features, r.kernel, r.dynamic)
 
 
-def _litegcn(r: recipes.LiteRecipe, p: Problem) -> LiteGCN:
+def _litegcn(r: recipes.LiteGcnRecipe, p: Problem) -> LiteGCN:
     return LiteGCN(_lite_encoder(r, p), p.body(), p.classes, dropout=r.dropout, both_ways=r.both_ways)
 
 

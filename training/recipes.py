@@ -118,10 +118,13 @@ class LiteRecipe(GraphRecipe):
         "bones",
         "motion",
         "bone_motion",
-        "body_frame",
         "distances",
     )
     dynamic: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class LiteGcnRecipe(LiteRecipe):
     both_ways: bool = False
 
 

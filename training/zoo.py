@@ -7,6 +7,7 @@ from .recipes import (
     CustomRecipe,
     DvMhnetRecipe,
     GraphRecipe,
+    LiteGcnRecipe,
     LiteRecipe,
     LstmRecipe,
     Recipe,
@@ -54,16 +55,24 @@ _AS_PUBLISHED: Values = {
 }
 _SKELETON: Values = {
     "epochs": 40,
-    "min_clips_seen": 100_000,
-    "time_crop": 0.4,
-    "turn": 30.0,
-    "tilt": 20.0,
-    "stretch": 0.15,
+    "min_clips_seen": 90_000,
+    "time_crop": 0.25,
+    "turn": 45.0,
+    "tilt": 30.0,
+    "stretch": 0.3,
     "average_weights": True,
     "test_views": 3,
 }
-_SMALL_GRAPH: Values = {"epochs": 50, "min_clips_seen": 0, "frames": 24, "widths": (32, 32, 64, 64, 128), "kernel": 5}
-_GRAPH: Values = _SKELETON | {"frames": 64, "lr": 3e-3}
+_GRAPH: Values = _SKELETON | {"frames": 64, "lr": 5e-3, "weight_decay": 0.1, "dropout": 0.1}
+_SMALL_GRAPH: Values = {
+    "min_clips_seen": 0,
+    "frames": 16,
+    "widths": (32, 64, 96),
+    "kernel": 5,
+    "lr": 8e-3,
+    "turn": 30.0,
+    "tilt": 20.0,
+}
 _PAPER_GRAPH: Values = {
     "optimiser": "sgd",
     "lr": 0.1,
@@ -80,13 +89,15 @@ _SMALL_LSTM: Values = {
     "min_clips_seen": 30_000,
     "frames": 20,
     "hidden": 128,
+    "time_crop": 0.4,
+    "stretch": 0.15,
     "turn": 0.0,
     "tilt": 0.0,
     "lr": 2e-3,
     "test_views": 1,
 }
 _VIDEO: Values = {"window_s": 6.4, "time_crop": 0.2, "mixed_precision": True, "test_views": 3}
-_SMALL_VIDEO: Values = {"batch": 8, "optimiser": "adamw", "weight_decay": 0.05, "test_views": 1}
+_SMALL_VIDEO: Values = {"batch": 8, "optimiser": "adamw", "weight_decay": 0.05}
 
 _lstm = _recipes(
     LstmRecipe,
@@ -115,7 +126,7 @@ _i3d = _recipes(
         "colour_jitter": 0.2,
     },
     _SMALL_VIDEO
-    | {"epochs": 12, "lr": 3e-3, "dropout": 0.2, "backbone": "resnet18", "video_frames": 8, "size": 112, "zoom": 0.15},
+    | {"epochs": 20, "lr": 3e-3, "dropout": 0.2, "backbone": "resnet18", "video_frames": 8, "size": 112, "zoom": 0.15},
     {
         "epochs": 50,
         "batch": 4,
@@ -143,7 +154,26 @@ def _over_video(kind: type[Recipe], skeleton: type[Recipe], paper: Values) -> di
     }
 
 
-_LITE: Values = _SKELETON | {"min_clips_seen": 120_000, "frames": 24, "lr": 4e-3, "dropout": 0.1}
+_LITE: Values = _GRAPH | {
+    "frames": 20,
+    "widths": (48, 96, 128, 128),
+    "lr": 8e-3,
+    "weight_decay": 0.25,
+    "both_ways": True,
+}
+_SEGMENTS: Values = _SKELETON | {
+    "epochs": 20,
+    "min_clips_seen": 7_000,
+    "batch": 8,
+    "frames": 160,
+    "widths": (32, 64, 64),
+    "lr": 3e-3,
+    "dropout": 0.1,
+    "balance": "none",
+    "turn": 30.0,
+    "tilt": 20.0,
+    "test_views": 1,
+}
 
 MODELS = {
     "lstm": Model("Three LSTM layers over the skeleton.", _lstm),
@@ -196,26 +226,11 @@ MODELS = {
     ),
     "litegcn": Model(
         "Our small graph network: the one to try first on skeletons.",
-        _recipes(LiteRecipe, _LITE, {"epochs": 20, "min_clips_seen": 30_000, "frames": 16, "widths": (32, 64, 96)}),
+        _recipes(LiteGcnRecipe, _LITE, {"epochs": 20, "min_clips_seen": 30_000, "frames": 16, "widths": (32, 64, 96)}),
     ),
     "segments": Model(
         "Find the actions in untrimmed skeleton recordings.",
-        _recipes(
-            LiteRecipe,
-            _LITE
-            | {
-                "epochs": 20,
-                "min_clips_seen": 12_000,
-                "batch": 8,
-                "frames": 160,
-                "widths": (48, 48, 96, 96),
-                "lr": 3e-3,
-                "time_crop": 0.25,
-                "balance": "none",
-                "test_views": 1,
-            },
-            {"epochs": 10, "min_clips_seen": 4_000, "widths": (32, 64)},
-        ),
+        _recipes(LiteRecipe, _SEGMENTS, {"epochs": 10, "min_clips_seen": 3_000, "widths": (32, 64)}),
         finds_segments=True,
     ),
     "custom": Model(

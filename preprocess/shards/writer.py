@@ -4,6 +4,7 @@ import io
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,11 @@ from .format import HDF5_OPTIONS, group_of, put_header, put_json
 _CHUNK_BYTES = 1 << 20
 _GROWING_CHUNK_BYTES = 1 << 16
 _GROWING_CHUNK_ROWS = 256
+
+
+@cache
+def _hdf5_type(dtype: np.dtype) -> h5py.h5t.TypeID:
+    return h5py.h5t.py_create(dtype, logical=True)
 
 
 class _DeferringFile(io.FileIO):
@@ -58,13 +64,19 @@ class ShardWriter:
 
     def put(self, name: str, arrays: Mapping[str, np.ndarray], **attributes: Any) -> None:
         group = self._file.create_group(group_of(name))
-        group.attrs.update(attributes)
+        if attributes:
+            group.attrs.update(attributes)
         for key, array in arrays.items():
+            # The low-level calls take a third of create_dataset's time, which for a skeleton is most of the writing.
+            options = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+            options.set_obj_track_times(False)
             if array.size:
-                rows = min(len(array), max(1, _CHUNK_BYTES // array[0].nbytes))
-                group.create_dataset(key, data=array, chunks=(rows, *array.shape[1:]), fletcher32=True)
-            else:
-                group.create_dataset(key, data=array)
+                options.set_chunk((min(len(array), max(1, _CHUNK_BYTES // array[0].nbytes)), *array.shape[1:]))
+                options.set_fletcher32()
+            kind, space = _hdf5_type(array.dtype), h5py.h5s.create_simple(array.shape)
+            dataset = h5py.h5d.create(group.id, key.encode(), kind, space, options)
+            dataset.write(h5py.h5s.ALL, h5py.h5s.ALL, np.ascontiguousarray(array), kind)
+            dataset.close()
         self._raw.check()
 
     def append(self, name: str, arrays: Mapping[str, np.ndarray]) -> None:
