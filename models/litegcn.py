@@ -88,10 +88,17 @@ class _Spatial(nn.Module):
         count, _, frames, nodes = x.shape
         adjacency: Tensor = self.adjacency
         if self.relate is not None and self.gain is not None:
-            queries, keys = self.relate(x.mean(2)).reshape(count, 2, _GROUPS, -1, nodes).unbind(1)
+            queries, keys = (
+                self.relate(x.permute(0, 2, 3, 1).mean(1).transpose(1, 2))
+                .reshape(count, 2, _GROUPS, -1, nodes)
+                .unbind(1)
+            )
             adjacency = adjacency + self.gain * (queries.transpose(2, 3) @ keys).tanh()
-        grouped = self.before(x).relu().reshape(count, _GROUPS, -1, nodes)  # (n, groups, channels * frames, nodes)
-        return (self.after((grouped @ adjacency).reshape(count, -1, frames, nodes)) + self.skip(x)).relu()
+        # Everything else is channels-last; a map in another order would slow every operation that it meets.
+        grouped = self.before(x).relu().permute(0, 2, 3, 1).reshape(count, frames, nodes, _GROUPS, -1)
+        grouped = grouped.transpose(1, 3).flatten(3)  # (n, groups, nodes, frames * channels)
+        mixed = (adjacency.transpose(-1, -2) @ grouped).reshape(count, _GROUPS, nodes, frames, -1)
+        return (self.after(mixed.transpose(1, 3).flatten(3).permute(0, 3, 1, 2)) + self.skip(x)).relu()
 
 
 class _Temporal(nn.Module):
@@ -109,9 +116,13 @@ class _Temporal(nn.Module):
         self.norm = nn.BatchNorm2d(width)
 
     def forward(self, x: Tensor) -> Tensor:
-        a, b, c, d = self.before(x).relu().chunk(4, 1)
-        mixed = self.norm(torch.cat([self.near(a), self.far(b), self.peak(c), d[:, :, :: self.stride]], 1))
-        return (mixed + x[:, :, :: self.stride]).relu()
+        # Splitting, joining and skipping frames are done on (n, frames, nodes, channels), where their gradients
+        # keep that order too.
+        a, b, c, d = self.before(x).relu().permute(0, 2, 3, 1).chunk(4, 3)
+        branches = ((self.near, a), (self.far, b), (self.peak, c))
+        parts = [layer(part.contiguous().permute(0, 3, 1, 2)).permute(0, 2, 3, 1) for layer, part in branches]
+        mixed = self.norm(torch.cat([*parts, d[:, :: self.stride]], 3).permute(0, 3, 1, 2))
+        return (mixed + x.permute(0, 2, 3, 1)[:, :: self.stride].permute(0, 3, 1, 2)).relu()
 
 
 class LiteEncoder(nn.Module):
@@ -137,7 +148,8 @@ class LiteEncoder(nn.Module):
             self.stride *= stride
 
     def forward(self, joints: Tensor) -> Tensor:
-        return self.blocks((self.embed(self.norm(self.features(joints))) + self.identity).relu()).mean(3)
+        x = self.blocks((self.embed(self.norm(self.features(joints))) + self.identity).relu())
+        return x.permute(0, 2, 3, 1).mean(2).transpose(1, 2)
 
     def encode(self, joints: Tensor, present: Tensor) -> Tensor:
         """All persons, placed relative to the actor's first pelvis."""

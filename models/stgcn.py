@@ -25,9 +25,12 @@ class _GraphConvolution(nn.Module):
         self.norm = nn.BatchNorm2d(outputs)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.conv(x)
-        x = x.reshape(x.shape[0], len(self.adjacency), -1, *x.shape[2:])  # (n, subsets, channels, frames, nodes)
-        return self.norm(torch.einsum("nkctv,kvw->nctw", x, self.adjacency * self.importance)).relu()
+        count, _, frames, nodes = x.shape
+        # The map stays channels-last throughout, so that mixing the nodes is one product with no copy.
+        sent = self.conv(x).permute(0, 2, 3, 1).reshape(count * frames, nodes * len(self.adjacency), -1)
+        edges = (self.adjacency * self.importance).permute(2, 1, 0).flatten(1)  # (to, from * subsets)
+        mixed = torch.bmm(edges.expand(count * frames, -1, -1), sent)
+        return self.norm(mixed.reshape(count, frames, nodes, -1).permute(0, 3, 1, 2)).relu()
 
 
 class _Block(nn.Module):
@@ -70,7 +73,7 @@ class GraphEncoder(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = torch.cat([self.norm(x[..., : self.scaled]).permute(0, 2, 3, 1), x[..., self.scaled :] - 1], -1)
-        return self.blocks(x.permute(0, 3, 1, 2)).mean((2, 3))
+        return self.blocks(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1).mean((1, 2))
 
 
 class STGCN(nn.Module):

@@ -108,14 +108,17 @@ class Frame:
 
 @contextmanager
 def _open(source: Source) -> Iterator[tuple[InputContainer, av.VideoStream]]:
-    with blaming(source, av.FFmpegError, *ZIP_ERRORS), source.open() as file:
-        with av.open(file, "r", format=demuxer_for(file), options=_OPTIONS, metadata_errors="ignore") as container:
-            stream = container.streams.best("video")
-            if not isinstance(stream, av.VideoStream) or stream.codec_context is None:
-                raise SmarthomeError("it has no video stream that can be decoded")
-            limits.refuse_above(max(stream.width, stream.height), limits.SIDE_PX, "pixels a side")
-            stream.codec_context.thread_count = 1
-            yield container, stream
+    with (
+        blaming(source, av.FFmpegError, *ZIP_ERRORS),
+        source.open() as file,
+        av.open(file, "r", format=demuxer_for(file), options=_OPTIONS, metadata_errors="ignore") as container,
+    ):
+        stream = container.streams.best("video")
+        if not isinstance(stream, av.VideoStream) or stream.codec_context is None:
+            raise SmarthomeError("it has no video stream that can be decoded")
+        limits.refuse_above(max(stream.width, stream.height), limits.SIDE_PX, "pixels a side")
+        stream.codec_context.thread_count = 1
+        yield container, stream
 
 
 def _packets(container: InputContainer, stream: av.VideoStream) -> Iterator[av.Packet]:
