@@ -1,5 +1,6 @@
 """A dataset as it lies on disk: its recordings, their files and their clips."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -53,4 +54,6 @@ def listing_of(dataset: str) -> str:
 
 
 def number_or_text(value: str | None) -> int | str | None:
-    return int(value) if value and value.isascii() and value.isdigit() and len(value) < 10 else value or None
+    """A spreadsheet may write subject 1 as 01 or 1.0; as two subjects, one person could both train and test."""
+    number = re.fullmatch(r"([0-9]{1,9})([.,]0+)?", value or "")
+    return int(number[1]) if number else value or None

@@ -32,8 +32,8 @@ def column_key(name: str) -> str:
 
 
 def label_key(label: str) -> str:
-    """Equal for labels that differ only in case, spaces or Unicode form."""
-    return "".join(unicodedata.normalize("NFKC", label).casefold().split())
+    """Equal for labels that differ only in case, spaces, invisible characters or Unicode form."""
+    return "".join(filter(str.isprintable, unicodedata.normalize("NFKC", label).casefold())).replace(" ", "")
 
 
 def read_table(path: Path, required: Sequence[str]) -> Table:

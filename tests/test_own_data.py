@@ -34,6 +34,7 @@ def listed(content):
         CLEAN.replace("label,video", " Label , VIDEO ").replace("start_s", "Start s"),
         "My clips,,\n\n" + CLEAN.replace("\n", ",,\n,,,,\n"),
         CLEAN.replace("/", "\\"),
+        CLEAN.replace("mp4,1,", "mp4,1.0,"),
         CLEAN.replace("Café", '" Cafe\u0301 "'),
     ],
 )

@@ -60,6 +60,9 @@ def test_ntu120_splits_by_setup_and_says_when_the_unusable_list_is_missing(monke
 
 def test_pku_follows_its_split_files_and_offers_each_view(untrimmed):
     shutil.copytree(untrimmed.data, "data")
+    Path("data/label/0002-L.txt").write_text("8;10;50;2\r\n13;70;60;0\r\n")
+    (clip,) = open_catalog("pku-mmd", Path("data")).recordings[0].clips
+    assert (clip.label, clip.start_s, clip.end_s) == ("drink water", 10 / 30, 50 / 30)
     Path("data/cross-subject.txt").write_text("Training videos: \n0291-L, \nValidataion videos: \n0002-L, \n")
     parts = {recording.id: recording.parts for recording in open_catalog("pku-mmd", Path("data")).recordings}
     assert (parts["0291-L"]["xsub"], parts["0002-L"]["xsub"], parts["0003-L"].get("xsub")) == ("train", "test", None)

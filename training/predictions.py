@@ -55,7 +55,7 @@ def read_predictions(path: Path, with_scores: bool = False) -> Predictions:
                 [[float(row[place].replace(",", ".")) for place in others] for row in table.rows.values()]
             )
         except ValueError as error:
-            raise SmarthomeError(f"a class's column holds something other than a probability ({error})") from error
+            raise SmarthomeError(f"every other column must be a class's probability ({error})") from error
         if with_scores and not (others and (scores >= 0).all() and np.allclose(scores.sum(1), 1, atol=0.05)):
             raise SmarthomeError("needs a column for each class, with probabilities that sum to 1")
     return Predictions(clips, labels, predicted, classes, scores)

@@ -22,13 +22,15 @@ Segments = dict[str, list[Segment]]
 
 
 def holds_labels(manifest: Manifest, file: Source) -> bool:
-    """PKU-MMD's label and skeleton files have the same names; only a label file has commas, or nothing at all."""
+    """PKU-MMD's label and skeleton files have the same names; only a label file has short lines."""
     stem, _, suffix = file.name.rpartition(".")
     if suffix.lower() not in ("txt", "label") or not re.fullmatch(manifest.pattern, stem):
         return False
     with blaming(file, *ZIP_ERRORS), file.open() as content:
         head = content.read(64)
-    return suffix.lower() == "label" or b"," in head or (not head.strip() and "label" in str(file).lower())
+    if not head.strip():
+        return "label" in str(file).lower()
+    return suffix.lower() == "label" or len(head.strip().splitlines()[0]) < 48
 
 
 def _read_pku(manifest: Manifest, files: list[Source], notes: list[str]) -> Segments:
@@ -38,8 +40,9 @@ def _read_pku(manifest: Manifest, files: list[Source], notes: list[str]) -> Segm
             copies[file.name.rpartition(".")[0]].append(file)
     segments: Segments = defaultdict(list)
     for name, file in ((name, only_copy(found)) for name, found in copies.items()):
-        for number, line in enumerate(filter(str.strip, file.text().splitlines())):
-            match = re.fullmatch(r"\s*(\d{1,9})\s*,\s*(\d{1,9})\s*,\s*(\d{1,9})\s*,\s*\d+\s*", line)
+        lines = (" ".join(re.findall(r'[^,;"\s]+', line)) for line in file.text().splitlines())
+        for number, line in enumerate(filter(None, lines)):
+            match = re.fullmatch(r"(\d{1,9}) (\d{1,9}) (\d{1,9}) \d+", line)
             label = match and manifest.class_of(int(match[1]))
             if not match or not label:
                 raise SmarthomeError(f"{file}: {line[:40]!r} is not action,start,end,confidence with a known action")
