@@ -1,6 +1,7 @@
 """Options and error handling that both programs share."""
 
 import logging
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -72,7 +73,15 @@ detector_file_options = together(
     click.option("--config", type=PATH, help="detectron2's YAML, in place of its zoo's Mask R-CNN."),
     click.option("--boxes", type=PATH, help="A folder of <clip>.json boxes, in place of a detector."),
 )
-device_option = click.option("--device", default="auto", help="auto, cpu, cuda or cuda:N.")
+
+
+def _known_device(_context: click.Context, _parameter: click.Parameter, value: str) -> str:
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", value):
+        raise click.BadParameter("use auto, cpu, cuda or cuda:N")
+    return value
+
+
+device_option = click.option("--device", default="auto", callback=_known_device, help="auto, cpu, cuda or cuda:N.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 SETTINGS = {"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 110}
 

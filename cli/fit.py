@@ -59,6 +59,7 @@ def command_for(name: str) -> click.Command:
         *(
             click.option(f"--{key}", type=PATH, metavar="RUN", help=f"A finished {b.model} run.")
             for key, b in model.branches.items()
+            if not b.needed_if
         ),
         device_option,
         micro_batch_option,
@@ -112,7 +113,7 @@ def _train(name: str, given: dict[str, Any]) -> None:
 
     wish = Wish(
         model=name,
-        branch_runs={key: given[key] for key in MODELS[name].branches if given[key]},
+        branch_runs={key: given[key] for key in MODELS[name].branches if given.get(key)},
         command=shlex.join(["smarthome-train", *sys.argv[1:]]),
         **{
             key: given[key]

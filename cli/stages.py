@@ -1,5 +1,6 @@
 """The commands of smarthome-prep that write sets."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,7 +22,7 @@ source_option = click.option(
 _writing_options = together(
     click.option("--name", help="The set's name, in place of the usual one."),
     click.option("--overwrite", is_flag=True, help="Replace a set of this name that has other settings."),
-    click.option("--skip-unreadable", is_flag=True, help="Finish the set without the files that cannot be read."),
+    click.option("--skip-bad", is_flag=True, help="Finish the set without the files that cannot be read."),
     click.option("--shard-mb", type=click.FloatRange(0, min_open=True), default=256, help="A shard ends at this size."),
     click.option("--scheduler", metavar="ADDRESS", help="Work on this Dask cluster, which must share the file system."),
 )
@@ -40,7 +41,7 @@ _detector_options = together(
 def catalog_from(given: Given, skeletons: bool = True) -> "Catalog":
     from smarthome.preprocess.datasets import open_catalog
 
-    return open_catalog(
+    catalog = open_catalog(
         given["dataset"],
         given["data"],
         source=given["source"],
@@ -48,6 +49,11 @@ def catalog_from(given: Given, skeletons: bool = True) -> "Catalog":
         frame_rate=given.get("fps"),
         skeletons=skeletons,
     )
+    for cause in catalog.damaged_archives if "skip_bad" in given else ():  # check lists them itself
+        if not given["skip_bad"]:
+            raise click.ClickException(f"{cause}. It may hold clips: mend or move it, or add --skip-bad")
+        click.echo(f"Skipped {cause}", err=True)
+    return catalog
 
 
 def _build_options(given: Given) -> "BuildOptions":
@@ -57,7 +63,7 @@ def _build_options(given: Given) -> "BuildOptions":
     return BuildOptions(
         workers=Workers(given["jobs"], given["scheduler"]),
         overwrite=given["overwrite"],
-        skip_unreadable=given["skip_unreadable"],
+        skip_bad=given["skip_bad"],
         shard_bytes=int(given["shard_mb"] * 2**20),
     )
 
@@ -150,15 +156,18 @@ def crops(detections: str | None, margin: float | None, people: int | None, **gi
     from smarthome.preprocess.crop_set import build_crops
     from smarthome.preprocess.detection_set import stored_settings
     from smarthome.preprocess.settings import CropSettings, DetectionSettings
+    from smarthome.preprocess.shards.build import BadClipsError
 
     detector = _detector_name(given)
     boxes = _folder(given, "detections", detections or detector)
-    tuned = any(given[key] for key in ("weights", "config", "every_frame", "resolution", "source"))
-    if not tuned and (former := stored_settings(boxes)):
+    tuning = ["source"] if detector == "pose" else ["weights", "config", "every_frame", "resolution"]
+    tuned = any(given[key] for key in tuning)
+    if not given["source"] and (former := stored_settings(boxes)):
         given["source"] = former.source or None
     catalog = catalog_from(given, skeletons=(detector == "pose" and not detections) or given["privacy"] == "avatar")
     if not detections:
-        _detect(given, catalog, boxes, keep_settings=not tuned)
+        with suppress(BadClipsError):  # the others are still cropped, and these are then reported
+            _detect(given, catalog, boxes, keep_settings=not tuned)
     found = open_shards(boxes)
     settings = CropSettings(
         people=people or catalog.dataset.people or 1,

@@ -1,6 +1,7 @@
 """A body as the networks see it, whatever the dataset's joint layout."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import torch
@@ -46,6 +47,11 @@ def mean_over_persons(encode: Callable[[Tensor], Tensor], bodies: Tensor, presen
     weights = present / present.sum(1, keepdim=True).clamp(min=1)
     encoded = encoded.reshape(batch, persons, *encoded.shape[1:])
     return (encoded * weights.reshape(batch, persons, *[1] * (encoded.ndim - 2))).sum(1)
+
+
+def full_width(like: Tensor) -> AbstractContextManager[object]:
+    """Float32 inside a region of mixed precision."""
+    return torch.autocast("cuda", enabled=False) if like.is_cuda else nullcontext()
 
 
 def length(vectors: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from .graph import Body, length, mean_over_persons, velocity
+from .graph import Body, full_width, length, mean_over_persons, velocity
 
 
 class SkeletonLSTM(nn.Module):
@@ -37,7 +37,9 @@ class SkeletonLSTM(nn.Module):
 
     def features(self, joints: Tensor, present: Tensor) -> Tensor:
         """(batch, hidden): the last state."""
-        return mean_over_persons(self._last_state, joints, present, self.training)
+        # Under any autocast cuDNN's LSTM runs in float16, whose small gradients vanish without loss scaling.
+        with full_width(joints):
+            return mean_over_persons(self._last_state, joints.float(), present, self.training)
 
     def _last_state(self, joints: Tensor) -> Tensor:
         inputs = joints.flatten(2)  # (n, frames, joints * 3)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from .graph import Body
+from .graph import Body, full_width
 
 HEIGHT_STEP = 10  # degrees
 
@@ -31,7 +31,8 @@ class _Branch(nn.Module):
         nn.init.zeros_(self.linear.bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.linear(self.lstm(x)[0]).float()
+        with full_width(x):
+            return self.linear(self.lstm(x.float())[0])
 
 
 class ViewAdaptation(nn.Module):

@@ -18,7 +18,7 @@ from .records import PARTS, digest
 from .settings import SkeletonSettings
 from .shards.workers import Workers
 from .skeleton_set import skeleton_settings
-from .timing import frames_in
+from .timing import frames_in, overruns
 
 _RECORDINGS_PER_TASK = 128
 
@@ -37,7 +37,7 @@ def audit(catalog: Catalog, workers: Workers, decode: bool = False) -> dict[str,
     settings = skeleton_settings(catalog) if with_skeleton else None
     size = max(1, min(_RECORDINGS_PER_TASK, len(recordings) // (4 * workers.count)))
     tasks = [recordings[start : start + size] for start in range(0, len(recordings), size)]
-    findings = _Findings()
+    findings = _Findings(list(catalog.damaged_archives))
     for found in tqdm(workers.map(partial(_inspect, settings, decode), tasks), "check", len(tasks), unit="batch"):
         findings.unreadable += found.unreadable
         findings.flags |= found.flags
@@ -103,6 +103,7 @@ def _inspect(settings: SkeletonSettings | None, decode: bool, recordings: list[R
                 for name, span in spans.items():
                     with blaming(recording.video):
                         frames_in(times_s, span)
+                    findings.flags[name] = sorted({*findings.flags.get(name, []), *overruns(times_s, span)})
                     findings.contents[name].append(digest([content, span]))
         except SmarthomeError as error:
             findings.unreadable.append(str(error))

@@ -33,6 +33,7 @@ class Catalog:
     frame_rate: float | None = None  # None: each format's usual one
     class_counts: dict[str, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    damaged_archives: list[str] = field(default_factory=list)  # each with its cause
 
 
 def is_clip_list(dataset: str) -> bool:

@@ -39,7 +39,7 @@ def require_complete(clips: ShardSet) -> ShardSet:
     if clips.contents.state != "finished":
         raise SmarthomeError(
             f"{clips.folder}: unfinished, as {first_few(clips.contents.unreadable)} could not be read. "
-            "Mend or remove those files and prepare it again, or prepare it with --skip-unreadable"
+            "Mend or remove those files and prepare it again, or prepare it with --skip-bad"
         )
     boxes = clips.folder.parents[1] / "detections" / clips.header.boxes_from
     if clips.header.boxes_from and (boxes / INDEX).exists():

@@ -1,6 +1,5 @@
 """The catalog of a user's own clips, from a CSV list."""
 
-import difflib
 import math
 import os
 import re
@@ -79,9 +78,9 @@ def _check_columns(table: Table, notes: list[str]) -> None:
     unknown = [key for key in keys if key not in COLUMNS]
     for key in unknown:
         # Ignoring a misspelt start_s would quietly train on whole recordings.
-        meant = difflib.get_close_matches(key, [name for name in ("start_s", "end_s") if name not in keys], 1, 0.7)
-        if meant:
-            raise SmarthomeError(f"has a column {key}; name it {meant[0]} if it holds seconds, or else remove it")
+        misnamed = re.fullmatch(r"(?:(start|begin)|end|stop)(\W.*|_.*|time|sec\w*|frame|s)?", key)
+        if misnamed and (meant := "start_s" if misnamed[1] else "end_s") not in keys:
+            raise SmarthomeError(f"has a column {key}; name it {meant} if it holds seconds, or else remove it")
     if unknown:
         notes.append(f"Ignored the list's columns {', '.join(unknown)}")
 

@@ -33,7 +33,8 @@ def build_crops(catalog: Catalog, settings: CropSettings, boxes: ShardSet, folde
             depends = f"{found.facts[found.id].content}:{spans_of(recording)}"
             jobs.append(Job(recording, sources, depends, Stored(boxes.folder / found.shard, found.id)))
         else:
-            jobs.append(Job(recording, sources))
+            stale = f"{source}: the detections set has no boxes for it as it is now; run detect again"
+            jobs.append(Job(recording, sources, fault=boxes.contents.unreadable.get(recording.id, stale)))
     header = Header(FORMAT_VERSION, "crops", settings.stored(), catalog.dataset, boxes_from=boxes.folder.name)
     build_set(folder, header, jobs, _Preparer(settings, catalog.layout), options)
 
@@ -65,8 +66,7 @@ class _Preparer:
 
     def write(self, job: Job, shard: ShardWriter) -> dict[str, Facts]:
         source, clips = job.sources[0], job.recording.clips
-        if job.upstream is None:
-            raise SmarthomeError(f"{source}: the detections set has no boxes for it as it is now; run detect again")
+        assert job.upstream
         with blaming(source):
             figures = read_figures(job.recording.skeleton, self.layout) if self.settings.privacy == "avatar" else None
         spans, content = [(clip.start_s, clip.end_s) for clip in clips], source.fingerprint().content

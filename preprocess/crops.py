@@ -14,7 +14,7 @@ from .jpeg import Encoder, decode_frames
 from .settings import CropSettings
 from .skeleton import Skeleton
 from .squares import cut_square, squares_around
-from .timing import Span, frames_in
+from .timing import Span, frames_in, overruns
 from .tracking import actor_boxes
 from .video import Frame
 
@@ -76,6 +76,7 @@ def crop_spans(
         while waiting and ranges[waiting[0]].start <= index:
             number = waiting.popleft()
             active.append(_OpenSpan(number, ranges[number], frame.time_s, detections.cut(spans[number]), settings))
+            active[-1].piece.flags += overruns(detections.times_s, spans[number])
         for span in [span for span in active if span.frames.stop <= index]:
             active.remove(span)
             yield span.take_piece()

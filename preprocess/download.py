@@ -21,7 +21,8 @@ def scan_download(dataset: str, root: Path, source: str | None, skeletons: bool)
     """Without `skeletons`, their files are ignored, so that several releases need no choice."""
     manifest, notes = load_manifest(dataset), list[str]()
     root = root.absolute()
-    files = list(find_files(root))
+    damaged: list[str] = []
+    files = list(find_files(root, damaged))
     by_name = {file.name.lower(): file for file in files}
     fields: dict[str, Fields] = {}
     videos = _match(manifest, [f for f in files if not _is_depth(f, root)], manifest.video_suffixes, fields)
@@ -35,7 +36,9 @@ def scan_download(dataset: str, root: Path, source: str | None, skeletons: bool)
     skeleton_files = releases.get(release, {})
     names = sorted((videos.keys() | skeleton_files.keys()) - _unusable(manifest, by_name, notes))
     if not names and skeletons:
-        raise SmarthomeError(f"{root}: no files of {manifest.name} here. Check --data and --dataset")
+        raise SmarthomeError(
+            "\n".join([*damaged, f"{root}: no files of {manifest.name} here. Check --data and --dataset"])
+        )
 
     if manifest.label_format not in ("", *LABEL_FORMATS):
         raise SmarthomeError(f"{dataset}: label_format must be one of {', '.join(LABEL_FORMATS)}")
@@ -74,7 +77,7 @@ def scan_download(dataset: str, root: Path, source: str | None, skeletons: bool)
             protocols=protocols,
             people=manifest.people,
             anchors_s=[frames / manifest.frame_rate for frames in manifest.anchor_frames],
-            synthetic=SYNTHETIC_MARKER.lower() in by_name,
+            synthetic=_is_synthetic(recordings, files),
             listing=listing_of(dataset),
         ),
         recordings=recordings,
@@ -85,7 +88,17 @@ def scan_download(dataset: str, root: Path, source: str | None, skeletons: bool)
         frame_rate=manifest.frame_rate,
         class_counts=manifest.class_counts,
         notes=notes,
+        damaged_archives=damaged,
     )
+
+
+def _is_synthetic(recordings: list[Recording], files: list[Source]) -> bool:
+    """Sample clips have real clips' names, so the two must never be taken together."""
+    samples = tuple(str(file).removesuffix(file.name) for file in files if file.name == SYNTHETIC_MARKER)
+    kinds = {str(recording.skeleton or recording.video).startswith(samples) for recording in recordings}
+    if len(kinds) > 1:
+        raise SmarthomeError(f"{samples[0]}: these synthetic clips lie among real ones. Move them, or narrow --data")
+    return True in kinds
 
 
 def _is_depth(file: Source, root: Path) -> bool:

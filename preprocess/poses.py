@@ -13,7 +13,7 @@ from .records import Facts
 from .settings import SkeletonSettings
 from .skeleton import Skeleton, map_joints
 from .sources import Source
-from .timing import WHOLE, Span, duration_s, from_zero
+from .timing import WHOLE, Span, duration_s, from_zero, overruns
 from .views import normalise
 
 
@@ -37,6 +37,7 @@ class Poses:
             return Facts(len(skeleton.times_s), flags=["empty"])
         content = hashlib.sha1(skeleton.joints.tobytes()).hexdigest()[:24]
         flags, persons = implausibilities(skeleton, LAYOUTS[self.settings.layout]), int(skeleton.present.any(0).sum())
+        flags += overruns(self.raw.times_s, span)
         return Facts(len(skeleton.times_s), content, flags, persons, skeleton.joints.shape[-1])
 
 

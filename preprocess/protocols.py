@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from smarthome.data_manifests import Protocol, SmarthomeError
 
+from .catalog import number_or_text
 from .records import ClipInfo, digest
 from .sources import Source
 
@@ -18,13 +19,20 @@ def apply_rules(protocol: Protocol, recordings: Mapping[str, Fields]) -> dict[st
     ordered = sorted(((part, rule) for part, rule in rules.items() if rule is not None), key=lambda item: not item[1])
     parts = {}
     for name, fields in recordings.items():
-        matches = (part for part, rule in ordered if all(fields.get(key) in values for key, values in rule.items()))
+        matches = (
+            part for part, rule in ordered if all(_is_among(fields.get(key), values) for key, values in rule.items())
+        )
         if part := next(matches, None):
             parts[name] = part
     if protocol.val_fraction:
         train = _shuffled(name for name, part in parts.items() if part == "train")
         parts |= dict.fromkeys(train[: round(len(train) * protocol.val_fraction)], "val")
     return parts
+
+
+def _is_among(value: int | str | None, listed: list[int | str]) -> bool:
+    """TOML has no number 08, so a user writes "08"."""
+    return value in listed or value in (number_or_text(item) for item in listed if isinstance(item, str))
 
 
 def read_list_file(source: Source) -> dict[str, str]:

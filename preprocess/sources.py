@@ -73,16 +73,22 @@ def _is_litter(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX"
 
 
-def find_files(root: Path) -> Iterator[Source]:
-    """Every file below `root`, those in zips too, in a fixed order."""
+def find_files(root: Path, damaged: list[str] | None = None) -> Iterator[Source]:
+    """Every file below `root`, those in zips too, in a fixed order. A damaged zip is an error, or goes on the list."""
     if not root.exists():
         raise SmarthomeError(f"{root}: no such folder. Name the download with --data or $SMARTHOME_DATA")
     for path in [root] if root.is_file() else _walk(root, set()):
         if path.suffix.lower() != ".zip":
             yield Source(path)
             continue
-        with blaming(path, *ZIP_ERRORS):
-            members = sorted(Source(path)._archive().namelist())
+        try:
+            with blaming(path, *ZIP_ERRORS):
+                members = sorted(Source(path)._archive().namelist())
+        except SmarthomeError as error:
+            if damaged is None:
+                raise
+            damaged.append(str(error))
+            continue
         for member in members:
             *folders, name = member.split("/")
             if name and not any(map(_is_litter, [*folders, name])):

@@ -22,6 +22,12 @@ def frames_in(times_s: np.ndarray, span: Span) -> slice:
     return slice(start, max(stop, start + 1))
 
 
+def overruns(times_s: np.ndarray, span: Span) -> list[str]:
+    """The flag of a segment that ends over a second after its recording, as when frames were typed for seconds."""
+    late = span[1] is not None and len(times_s) and span[1] > times_s[0] + duration_s(times_s) + 1
+    return ["overrun"] if late else []
+
+
 def duration_s(times_s: np.ndarray) -> float:
     """From the first frame's start to the last frame's end."""
     count = len(times_s)

@@ -19,7 +19,7 @@ def comparison(runs: Sequence[Run], style: str, cost: bool = False) -> str:
     groups: dict[str, dict[int, Run]] = {}
     for run in runs:
         identity = run.config.identity() | {"seed": None, "branches": None}
-        groups.setdefault(digest([identity, _branch_settings(run)]), {}).setdefault(run.config.seed, run)
+        groups.setdefault(digest(identity), {}).setdefault(run.config.seed, run)
     rows = [_row(list(group.values()), style == "csv", cost) for group in groups.values()]
     columns = list(dict.fromkeys(column for row in rows for column, cell in row.items() if cell != ""))
     caveats = list(dict.fromkeys(caveat for run in runs for caveat in run.metrics["caveats"]))
@@ -32,11 +32,6 @@ def comparison(runs: Sequence[Run], style: str, cost: bool = False) -> str:
         lines = "\n".join(f"| {' | '.join(row)} |" for row in [cells[0], ["---"] * len(columns), *cells[1:]])
         return "\n\n".join([lines, *(re.sub(r"([\\<>\[\]*`])", r"\\\1", caveat) for caveat in caveats)])
     return "\n".join([aligned(table), *caveats])
-
-
-def _branch_settings(run: Run) -> list[object]:
-    branches = (Run(run.folder / name) for name in run.config.branches)
-    return [branch.config.recipe for branch in branches if branch.finished]
 
 
 def _row(runs: list[Run], numeric: bool, cost: bool) -> dict[str, object]:

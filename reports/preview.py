@@ -64,7 +64,9 @@ class Previewer:
         except SmarthomeError as error:
             log.warning(f"Showing only what is stored. {error}")
             return {}
-        return {recording.id: recording for recording in catalog.recordings}
+        return {
+            r.id: r for r in catalog.recordings if all(file.path.exists() for file in (r.skeleton, r.video) if file)
+        }
 
     def choose(self, count: int, flagged: bool) -> list[str]:
         if flagged:

@@ -12,6 +12,7 @@ from smarthome.preprocess.records import PARTS
 from smarthome.preprocess.shards.format import read_index, set_folder, set_names
 
 _FLAGS = ADVICE | {
+    "overrun": "the segment ends after its recording does; are start_s and end_s in seconds?",
     "empty": "no body was observed",
     "no-person": "nobody was found, so the whole frame is kept",
     "no-confident-box": "the detector was never sure of a person",

@@ -29,6 +29,11 @@ def test_every_classifier_trains_in_mixed_precision_and_predicts_alike_on_a_cpu(
     )
 
 
+def test_two_person_data_trains_in_mixed_precision(untrimmed):
+    for model in ("lstm", "dv-mhnet", "litegcn"):
+        assert "accuracy" in untrimmed.train(model, "--device", "cuda", "--set", "mixed_precision=true").stdout
+
+
 def test_segments_trains(untrimmed):
     assert "mAP" in untrimmed.train("segments", "--device", "cuda").stdout
 

@@ -168,3 +168,15 @@ def test_a_confidence_that_training_never_saw_does_not_upset_the_scores(name):
         network(joints, confidence, present)
     sure, unsure = (network.eval()(joints, level * confidence, present) for level in (1, 0.5))
     assert 0 < (sure - unsure).abs().max() < 0.5
+
+
+def test_litegcn_learns_from_mirror_images_yet_tells_left_from_right():
+    network, (joints, confidence, present) = build("litegcn", persons=1, batch=2)
+    joints[1] = joints[0][:, :, network.other_side] * network.flip
+    batch = [tensor.repeat_interleave(4, 0) for tensor in (joints, confidence, present)]
+    optimiser = torch.optim.Adam(network.parameters(), 2e-2)
+    for _ in range(80):
+        optimiser.zero_grad()
+        torch.nn.functional.cross_entropy(network(*batch), torch.arange(8) // 4).backward()
+        optimiser.step()
+    assert network.eval()(joints, confidence, present).softmax(-1).diagonal().min() > 0.8

@@ -50,6 +50,7 @@ def test_a_list_as_spreadsheets_save_it_reads_as_the_clean_one(content):
         (CLEAN.encode("utf-16"), "UTF-8"),
         (CLEAN.replace("label", "class"), "no header line with the columns label"),
         (CLEAN.replace("start_s", "start"), "name it start_s"),
+        (CLEAN.replace("end_s", "End time"), "name it end_s"),
         (CLEAN.replace("3.25", "0:03"), "line 3: end_s"),
         (CLEAN.replace("3.25", "0.5"), "line 3: end_s is not after"),
         (CLEAN.replace("Sit down", "Sit, down"), "line 3 has more cells"),
@@ -143,7 +144,7 @@ def test_a_users_manifest_goes_through_preparation_and_training():
     Path("lab.toml").write_text(
         'name = "lab"\n'
         'pattern = \'(?P<label>\\w+)-(?P<subject>\\d+)\'\nclasses = ["walk", "sit"]\nlayout = "kinect25"\n'
-        'skeleton_suffixes = { only = [".npy"] }\n[protocols.cs]\ntrain = {}\ntest.subject = [3]\n'
+        'skeleton_suffixes = { only = [".npy"] }\n[protocols.cs]\ntrain = {}\ntest.subject = ["03"]\n'
     )
     prep("skeletons", "--rotate", "--dataset", "lab.toml")
     assert "(2 clips)" in train_tiny("stgcn", "--dataset", "lab.toml", "--split", "cs").stdout
@@ -212,3 +213,19 @@ def test_a_segment_cuts_a_skeleton_where_it_cuts_the_video_whatever_their_rates(
     np.testing.assert_allclose(
         open_shards("shards/own/skeletons/raw")["x"].joints[:, 0], expected - expected[0, 0], atol=1e-5
     )
+
+
+def test_a_segment_that_outlasts_its_recording_is_flagged():
+    np.save("a.npy", body())
+    dataset = clip_list("label,skeleton,start_s,end_s,status", "a,a.npy,0,15,done")
+    assert "1 flagged overrun" in prep("skeletons", *dataset, "--layout", "kinect25").stdout
+
+
+def test_synthetic_clips_and_damaged_zips_do_not_slip_in_or_out_unnoticed(sample):
+    shutil.copytree(sample.data / "json", "data/real", ignore=shutil.ignore_patterns(f"{CLIP}.json"))
+    Path("data/half.zip").write_text("PK")
+    assert "half.zip" in prep("skeletons", status=1).stderr
+    assert "half.zip" in json.loads(prep("check", "--json", status=1).stdout)["unreadable"][0]
+    assert "104 clips" in prep("skeletons", "--skip-bad").stdout
+    shutil.copytree(sample.data, "data/sample", ignore=shutil.ignore_patterns("mp4", "*_p0[346]_*"))
+    assert "synthetic clips lie among real ones" in prep("skeletons", "--skip-bad", status=1).stderr

@@ -17,7 +17,7 @@ from .helpers import prep, train
 
 def catalog_of_names(monkeypatch, dataset, names, real_files=()):
     files = [*(Source(Path("data", name)) for name in names), *map(Source, real_files)]
-    monkeypatch.setattr(download, "find_files", lambda root: files)
+    monkeypatch.setattr(download, "find_files", lambda root, damaged: files)
     return open_catalog(dataset, Path("data"))
 
 

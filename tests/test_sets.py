@@ -82,7 +82,7 @@ def test_an_unreadable_file_is_named_and_training_waits_until_it_is_dealt_with(p
     assert f"{WALK}.json" in prep("skeletons", status=1).stderr
     assert len(open_shards(RAW)) == len(prepared) - 1
     assert "unfinished" in train_tiny("lstm", "--split", "cs", status=1).stderr
-    prep("skeletons", "--skip-unreadable")
+    prep("skeletons", "--skip-bad")
     assert f"were skipped: {WALK}" in train_tiny("lstm", "--split", "cs").stdout
 
 
@@ -172,3 +172,20 @@ def test_export_is_pyskls_annotation_format(sample):
 def test_sample_will_not_write_among_real_files():
     Path("mine.txt").touch()
     assert "not empty" in prep("sample", ".", status=1).stderr
+
+
+def test_a_bad_video_does_not_stop_the_others_and_an_unplugged_disk_loses_nothing():
+    for name in "ab":
+        block_clip(name, [(10, 30)] * 4)
+    Path("c.mp4").write_text("junk")
+    shutil.copy("boxes/a.json", "boxes/c.json")
+    options = [*clip_list("label,video", *(f"x,{name}.mp4" for name in "abc")), "--boxes", "boxes"]
+    assert "c.mp4: not an MP4" in prep("crops", *options, status=1).stderr
+    clips = open_shards("shards/own/crops/full")
+    stored = {name: clip.stored for name, clip in clips.items()}
+    assert list(stored) == ["a", "b"]
+    Path("a.mp4").rename("away")
+    prep("crops", *options, status=1)
+    Path("away").rename("a.mp4")
+    prep("crops", *options, "--skip-bad")
+    assert {name: clip.stored for name, clip in open_shards(clips.folder).items()} == stored

@@ -163,6 +163,7 @@ def test_a_finished_run_is_kept_unless_overwritten_and_only_its_own_files_go(sam
 def test_wrong_usage_exits_with_2_and_says_what_to_type(sample):
     assert "Did you mean lr" in sample.train("lstm", "--set", "lrr=1", status=2).stderr
     assert "set hidden, not lstm.hidden" in sample.train("sta", "--set", "lstm.hidden=3", status=2).stderr
+    assert "not being trained" in sample.train("dv-mhnet", "--set", "view.lr=1", status=2).stderr
     assert "--split cs|" in sample.train("lstm", "--split", "xsub", status=1).stderr
     assert "--skeletons rotated" in sample.train("lstm", "--skeletons", "raw", status=1).stderr
 

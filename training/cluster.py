@@ -54,10 +54,7 @@ class Cluster:
 def choose_device(name: str, local_rank: int = 0) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
-    try:
-        device = torch.device(name)
-    except RuntimeError as error:
-        raise SmarthomeError(f"--device {name}: use auto, cpu, cuda or cuda:N") from error
+    device = torch.device(name)
     if device.type == "cuda":
         if (device.index or 0) >= torch.cuda.device_count():
             raise SmarthomeError(f"--device {name}: torch sees {torch.cuda.device_count()} GPUs here")

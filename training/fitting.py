@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -10,12 +11,12 @@ from torch import nn
 from smarthome.data_manifests import SmarthomeError
 from smarthome.models.i3d import I3D
 from smarthome.preprocess.atomic import sole_writer, write_bytes
-from smarthome.preprocess.messages import import_extra, log
+from smarthome.preprocess.messages import blaming, import_extra, log
 from smarthome.preprocess.sources import Source
 from smarthome.preprocess.tables import format_table
 
 from . import checkpoints, runs
-from .evaluation import assess, cost_of, task_for
+from .evaluation import assess, cost_of, example_inputs, task_for
 from .loop import Execution, Trainer
 from .networks import adopt
 from .planning import Plan
@@ -46,8 +47,10 @@ def fit(plan: Plan, execution: Execution, overwrite: bool, on_finish: OnFinish) 
         networks = [_fresh_network(each) for each in pending]  # missing weights stop us before any training
         cluster.gather(None)  # nobody is still reading a folder when the first process clears it
         for each, network in zip(pending, networks):
-            with _advice_on_memory(each, execution):
-                _train(each, network, execution, on_finish)
+            # A --micro-batch that is meant for video would starve a skeleton branch.
+            own = replace(execution, micro_batch=None) if plan.config.crops and not each.config.crops else execution
+            with _advice_on_memory(each, own):
+                _train(each, network, own, on_finish)
     return Run(plan.folder)
 
 
@@ -85,6 +88,9 @@ def _differences(run: Run, plan: Plan) -> list[str]:
 def _fresh_network(plan: Plan) -> nn.Module:
     torch.manual_seed(plan.config.seed)
     network = checkpoints.build_network(plan.config, plan.recipe, plan.wish.custom)
+    if plan.wish.custom:  # this also gives lazy layers their shapes
+        with blaming(plan.wish.custom, Exception), torch.no_grad():
+            network.eval()(*example_inputs(plan.config, plan.recipe, 2).values())
     resumes = (plan.folder / runs.RESUME).exists() and not _differences(Run(plan.folder), plan)
     if isinstance(network, I3D) and isinstance(plan.recipe, VideoInput) and not resumes:
         initialise(network.backbone, plan.recipe.backbone, plan.wish.init)
@@ -110,14 +116,15 @@ def _train(plan: Plan, network: nn.Module, execution: Execution, on_finish: OnFi
     for run in (Run(branch.folder) for branch in plan.branches.values()):
         warm_start = getattr(plan.recipe, "warm_start", False) and run.config.classes == config.classes
         adopt(network, checkpoints.load_network(run), warm_start)
-    cluster.on_first(lambda: _prepare_folder(plan))
     trainer = Trainer(network, task, plan.recipe, execution, config.seed)
+    if execution.tensorboard:
+        import_extra("tensorboard", "tensorboard")
+    cluster.on_first(lambda: _prepare_folder(plan))  # only now, so that a refusal above costs no finished run
     if state := checkpoints.load_resume_state(folder):
         trainer.restore(state)
         log.info(f"Resuming {folder} after epoch {len(trainer.history)}")
     board = None
     if execution.tensorboard and cluster.rank == 0:
-        import_extra("tensorboard", "tensorboard")
         from torch.utils.tensorboard import SummaryWriter
 
         board = SummaryWriter(str(folder / "tensorboard"))

@@ -20,7 +20,7 @@ from .runs import FORMAT_VERSION, WEIGHTS, Origin, Run, RunConfig, SetUsed
 from .splits import ShardExamples, Split, body_shape, split_sets
 from .zoo import MODELS, Branch
 
-_SAMPLING = ("window_s", "time_crop", "mirror", "mixed_precision")  # a branch learns on what its parent will show it
+_SAMPLING = ("window_s", "time_crop", "mirror")  # a branch learns on what its parent will show it
 _SCHEDULE = ("epochs", "batch", "balance")  # set on the parent, these apply to its branches as well
 
 
@@ -85,6 +85,10 @@ def make_plan(wish: Wish) -> Plan:
             branches[name] = _checked(given[name], split)
         elif not branch.needed_if or (getattr(recipe, branch.needed_if) and getattr(recipe, "view", "") != "off"):
             branches[name] = _branch_plan(wish, name, branch, recipe, split, folder / name)
+    if idle := [
+        key for key in wish.changes if key not in own and not isinstance(branches.get(key.partition(".")[0]), Plan)
+    ]:
+        raise RecipeError(f"{idle[0]} would change nothing: that branch is not being trained")
     return _plan(wish, recipe, split, folder, branches)
 
 
@@ -149,6 +153,7 @@ def _plan(wish: Wish, recipe: Recipe, split: Split, folder: Path, branches: dict
         anchors_s=anchors_s if MODELS[wish.model].finds_segments else [],
         init=_init_of(wish, branches) if crops and not wish.custom else "",
         branches={name: _fingerprint(branch) for name, branch in branches.items()},
+        branch_recipes={name: branch.config.recipe for name, branch in branches.items()},
         custom_class=custom_class,
         custom_code=Source(Path(custom_file)).fingerprint().content if wish.custom else "",
         published=split.dataset.protocols[split.protocol].published,

@@ -66,6 +66,7 @@ class RunConfig(msgspec.Struct, frozen=True, kw_only=True):
     anchors_s: list[float] = []
     init: str = ""  # of the video backbone: "published", "random" or a file's fingerprint
     branches: dict[str, str] = {}  # digest of each branch's config, or of its weights if it was given
+    branch_recipes: dict[str, dict[str, Any]] = {}
     custom_class: str = ""
     custom_code: str = ""  # fingerprint
     published: list[Published] = []

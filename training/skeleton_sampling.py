@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from smarthome.data_manifests import Layout
+from smarthome.models.graph import full_width
 from smarthome.models.view_adaptation import rotation
 
 from . import draws
@@ -42,5 +43,6 @@ class SkeletonSampler:
         change = rotation(signed[:, draws.ANGLES] * self.angles) * (
             1 + self.recipe.stretch * signed[:, None, draws.STRETCH]
         )
-        points = values[..., :3].flatten(1, 3) @ change.transpose(1, 2)  # (n, every point, 3)
+        with full_width(values):  # validation samples inside the network's mixed precision
+            points = values[..., :3].flatten(1, 3) @ change.transpose(1, 2)  # (n, every point, 3)
         return points.reshape(*values.shape[:-1], 3), values[..., 3]

@@ -83,7 +83,8 @@ _PAPER_GRAPH: Values = {
     "balance": "none",
 }
 _PAPER_VIEW: Values = {"lr": 5e-3, "batch": 64, "clip_norm": 1.0, "balance": "none", "skeletons": "raw"}
-_LSTM: Values = _SKELETON | {"hidden": 256, "motion": True, "clip_norm": 1.0, "lr": 1e-3}
+_WINDOW_S = 6.4  # the paper's 64 frames at stride 2; the LSTM learns on the span that it will share with I3D
+_LSTM: Values = _SKELETON | {"window_s": _WINDOW_S, "hidden": 256, "motion": True, "clip_norm": 1.0, "lr": 1e-3}
 _SMALL_LSTM: Values = {
     "epochs": 30,
     "min_clips_seen": 30_000,
@@ -96,7 +97,7 @@ _SMALL_LSTM: Values = {
     "lr": 2e-3,
     "test_views": 1,
 }
-_VIDEO: Values = {"window_s": 6.4, "time_crop": 0.2, "mixed_precision": True, "test_views": 3}
+_VIDEO: Values = {"window_s": _WINDOW_S, "time_crop": 0.2, "mixed_precision": True, "test_views": 3}
 _SMALL_VIDEO: Values = {"batch": 8, "optimiser": "adamw", "weight_decay": 0.05}
 
 _lstm = _recipes(

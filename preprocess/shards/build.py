@@ -29,12 +29,17 @@ _BATCHES_PER_WORKER = 6
 _SHARD_SECONDS = 120  # the most work that a kill can cost a worker, but for one long recording
 
 
+class BadClipsError(SmarthomeError):
+    """Some recordings could not be prepared; the set holds all the others."""
+
+
 @dataclass(frozen=True)
 class Job:
     recording: Recording
     sources: list[Source]
     depends: str = ""
     upstream: Stored | None = None
+    fault: str = ""  # why an earlier stage has nothing for it
 
 
 class Preparer(Protocol):
@@ -53,7 +58,7 @@ class Preparer(Protocol):
 class BuildOptions:
     workers: Workers = field(default_factory=Workers)
     overwrite: bool = False
-    skip_unreadable: bool = False
+    skip_bad: bool = False
     shard_bytes: int = 256 << 20
 
 
@@ -87,17 +92,18 @@ def build_set(folder: Path, header: Header, jobs: list[Job], preparer: Preparer,
         records = [_described(done[job.recording.id], job) for job in jobs if job.recording.id in done]
         with blaming(folder):
             sizes = {name: (folder / name).stat().st_size for name in {record.shard for record in records}}
-        failed = bool(unreadable) and not (options.skip_unreadable and records)
+        failed = bool(unreadable) and not (options.skip_bad and records)
         contents = Contents("failed" if failed else "finished", records, sizes, dict(sorted(unreadable.items())))
         write_index(folder, header, contents)
-        # What was prepared from sources that are gone stays, in case a disk was only unplugged.
-        _delete_shards(folder, keep={*sizes, *(n for n, rs in shards.items() if any(r.id not in wanted for r in rs))})
+        # What was prepared from sources that are gone or unreadable stays, in case a disk was only unplugged.
+        spared = {name for name, former in shards.items() if any(record.id not in done for record in former)}
+        _delete_shards(folder, keep={*sizes, *spared})
     if unreadable:
         causes = first_few(contents.unreadable.values(), 20, "\n  ")
         if failed:
-            raise SmarthomeError(
+            raise BadClipsError(
                 f"{len(unreadable):,} of {len(jobs):,} clips could not be prepared:\n  {causes}\n"
-                "The rest are kept. Mend or remove these files and repeat the command, or add --skip-unreadable"
+                "The rest are kept. Mend or remove these files and repeat the command, or add --skip-bad"
             )
         log.warning(f"Skipped {len(unreadable):,} unreadable clips:\n  {causes}")
     return contents
@@ -186,6 +192,8 @@ def _write_batch(
         with new_shard(folder, header) as shard:
             for job in _until_full(queue, shard, shard_bytes):
                 try:
+                    if job.fault:
+                        raise SmarthomeError(job.fault)
                     sources = [source.fingerprint() for source in job.sources]
                     record = Record(job.recording.id, shard.name, sources, job.depends, [], preparer.write(job, shard))
                     shard.records.append(_described(record, job))
