@@ -155,7 +155,6 @@ ablated = $(call row,$(SPLIT),$(1),dv-mhnet --skeletons $(SKELETONS) --set dista
 
 ablation: RECIPE = small
 ablation: SEEDS = 0 1 2
-ablation: SKELETONS = rotated
 ablation: $(INSTALLED) ## DV-MHNet's ablation on DATASET, three seeds
 	$(prepare_skeletons)
 	$(call ablated,stgcn,false,off)

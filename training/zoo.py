@@ -70,7 +70,6 @@ _SMALL_GRAPH: Values = {
     "widths": (32, 64, 96),
     "kernel": 5,
     "lr": 8e-3,
-    "turn": 30.0,
     "tilt": 20.0,
 }
 _PAPER_GRAPH: Values = {
