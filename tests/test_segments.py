@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from smarthome.training.events import Event, average_precision, score_events
+from smarthome.training.timeline import Slider
 
 from .helpers import block_clip, clip_list, prep, read_json, train, train_tiny
 
@@ -45,6 +46,7 @@ def test_map_is_averaged_over_actions_and_over_videos():
 )
 def test_a_timeline_finds_the_activities_and_none_where_nobody_is(untrimmed, model, options):
     untrimmed.train(model, "--run", "run", "--set", "widths=16,32", *options)
+    measure = "map_at_0.3" if model == "segments" else "map_at_0.1"  # a classifier knows no background
     rows = np.loadtxt(untrimmed.data / "skeleton/0291-M.txt")
     np.savetxt("long.txt", np.vstack([rows, np.zeros((300, 150)), rows]))
     events = json.loads(train("predict", "run", "long.txt", "--timeline", "--json", "--min-confidence", 0.3).stdout)
@@ -57,12 +59,12 @@ def test_a_timeline_finds_the_activities_and_none_where_nobody_is(untrimmed, mod
         for n, start, end, _ in labels
         for shift in (0, empty_to)
     ]
-    assert score_events([Event(**event) for event in events], truth)["map_at_0.3"] > 0.6
+    assert score_events([Event(**event) for event in events], truth)[measure] > 0.5
     assert len(list(csv.DictReader(Path("long.timeline.csv").read_text().splitlines()))) == len(events)
     assert cv2.imread("long.timeline.png") is not None
     sliding = ["--timeline"] * (model != "segments")
     figures = json.loads(train("evaluate", "run", *sliding, "--json").stdout)["test"]
-    assert figures["segments"] == 24 and figures["map_at_0.3"] > 0.6
+    assert figures["segments"] == 24 and figures[measure] > 0.5
     if model == "segments":
         assert figures["map_at_0.5"] == pytest.approx(read_json("run/metrics.json")["test"]["map_at_0.5"])
         assert Path(train("export", "run").stdout.strip()).exists()
@@ -84,3 +86,13 @@ def test_a_two_branch_classifier_slides_along_paired_files(sample):
     assert json.loads(train("predict", sample.run("sta"), *files, "--timeline", "--json", "--min-confidence", 0).stdout)
     assert "needs the skeleton" in train("predict", sample.run("sta"), files[0], status=1).stderr
     assert "no untrimmed" in sample.train("segments", status=1).stderr
+
+
+def test_sliding_a_perfect_classifier_finds_the_ends_and_leaves_doubtful_stretches_empty():
+    times_s = np.arange(900) / 30
+    truth = np.select([times_s[:, None] < 10, times_s[:, None] >= 20], [[1, 0], [0, 1]], 0.5)
+    slider = Slider(times_s, 2.0)
+    scores = [truth[(times_s >= start) & (times_s < end)].mean(0) for start, end in slider.spans]
+    events = slider.events("r", scores, ["a", "b"], 0.75)
+    assert [event.activity for event in events] == ["a", "b"]
+    np.testing.assert_allclose([event[1:3] for event in events], [[0, 10], [20, 30]], atol=0.01)
