@@ -25,7 +25,7 @@ demo: $(INSTALLED) ## The three commands, on a synthetic sample
 	$(PREP_CMD) sample demo/data
 	$(PREP_CMD) skeletons --rotate $(DEMO)
 	$(PREP_CMD) crops --mode full --detector pose $(DEMO)
-	$(TRAIN_CMD) sta --split cs --recipe small --init random --set size=64 --run demo/run --overwrite $(DEMO)
+	$(TRAIN_CMD) sta --split cs --recipe small --init random --set size=48 --run demo/run --overwrite $(DEMO)
 	@echo "The data is synthetic, so these figures say nothing about real homes. See demo/run/report.html"
 
 test: $(INSTALLED) ## The tests; those that need real data, a network or a GPU skip without them

@@ -179,7 +179,7 @@ def main(parts: tuple[str, ...], videos: Path | None, repeats: int) -> None:
             "skeletons": lambda: skeletons(bench, 1600),
             "crops": lambda: crops(bench, files, 10),
             "read": lambda: read(bench, files),
-            "detect": lambda: detect(Bench(bench.work, 1), files, 3),
+            "detect": lambda: detect(Bench(bench.work, 1), files, 2),
         }
         for part in parts or PARTS:
             work[part]()

@@ -66,15 +66,16 @@ def video_set(work: Path, clips: int, frames: int) -> None:
 
 
 @click.command()
+@click.argument("parts", nargs=-1, type=click.Choice(["skeletons", "video"]))
 @click.option(
     "--clips", default=SMARTHOME_CLIPS, help="The larger skeleton set's size; it needs 0.3 MB of disk a clip."
 )
-def main(clips: int) -> None:
+def main(parts: tuple[str, ...], clips: int) -> None:
     print(machine())
-    for count in (clips // 10, clips):
+    for count in (clips // 10, clips) if "skeletons" in parts or not parts else ():
         with tempfile.TemporaryDirectory() as folder:
             skeleton_set(Path(folder), count)
-    for count, frames in ((2, 300), (20, 300), (2, 3000)):
+    for count, frames in ((2, 300), (20, 300), (2, 3000)) if "video" in parts or not parts else ():
         with tempfile.TemporaryDirectory() as folder:
             video_set(Path(folder), count, frames)
 
