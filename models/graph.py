@@ -27,6 +27,14 @@ class Body:
     def _means(self, groups: tuple[tuple[int, ...], ...]) -> Tensor:
         return torch.tensor([[(joint in group) / len(group) for joint in range(self.joints)] for group in groups])
 
+    def chains(self) -> Tensor:
+        """(joints, nodes): 1 for each bone, named by its outer node, between a joint and the root."""
+        chains = torch.zeros(self.joints, len(self.nodes))
+        for node, (joint, *others) in enumerate(self.nodes):
+            while not others and self.parents[node] != node:
+                chains[joint, node], node = 1, self.parents[node]
+        return chains
+
     def adjacency(self) -> Tensor:
         """(3, from, to): ST-GCN's subsets of a node itself, its parent and its children, each averaging."""
         count = len(self.nodes)

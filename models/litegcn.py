@@ -177,7 +177,8 @@ class LiteGCN(nn.Module):
         self.register_buffer("flip", torch.tensor([-1.0, 1, 1]), persistent=False)
 
     def _logits(self, joints: Tensor, present: Tensor, sign: Tensor | float) -> Tensor:
-        features = self.dropout(self.encoder.encode(joints, present).mean(2))
+        steps = self.encoder.encode(joints, present)
+        features = self.dropout((steps.mean(2) + steps.amax(2)) / 2)  # the maximum keeps what lasts only a moment
         return self.head(features) + (0 if self.handed is None else _HANDED * sign * self.handed(features))
 
     def forward(self, joints: Tensor, confidence: Tensor, present: Tensor) -> Tensor:

@@ -110,3 +110,39 @@ def test_every_recipe_is_valid_and_set_is_typed():
     ):
         with pytest.raises(RecipeError, match=cause):
             changed(recipe, {key: value})
+
+
+def test_sampling_by_motion_passes_over_a_pause():
+    recipe = SkeletonInput(frames=20, by_motion=0.7)
+    travel = np.concatenate([np.zeros(100), np.linspace(0, 1, 101)])  # still for the first half
+    chosen = sampled(1 + travel[:, None, None] * np.ones((25, 3)), recipe, draws.for_testing(recipe))[0, 0, :, 0, 0] - 1
+    # The pause keeps half of the 30% that goes by time; the other 17 samples share the movement evenly.
+    np.testing.assert_allclose(chosen, np.r_[np.zeros(3), (np.arange(17) + 0.5) / 17], atol=1e-3)
+
+
+def test_warped_time_runs_forwards_within_the_clip():
+    recipe = SkeletonInput(time_warp=0.6)
+    drawn = draws.for_training(recipe, 200, np.random.default_rng(0))
+    drawn[:, draws.per_frame(recipe)] = 0.5
+    chosen = sampled(np.arange(1.0, 102)[:, None, None] * np.ones((25, 3)), recipe, drawn)[:, 0, :, 0, 0]
+    assert (chosen.diff() > 0).all() and chosen[:, 0].max() < 5 and chosen[:, -1].min() > 97
+    assert chosen[:, 16].std() > 5
+
+
+def test_other_limbs_keep_each_bones_direction_and_its_length_through_the_clip():
+    recipe, plain = SkeletonInput(limbs=0.25), SkeletonInput()
+    drawn, bones = draws.for_training(recipe, 20, np.random.default_rng(0)), ([5, 6, 13, 14], [4, 5, 12, 13])
+    changed_body, same = (sampled(body("drink"), each, drawn) for each in (recipe, plain))
+    new, old = (joints[..., bones[0], :] - joints[..., bones[1], :] for joints in (changed_body, same))
+    scale = new.norm(dim=-1, keepdim=True) / old.norm(dim=-1, keepdim=True)
+    torch.testing.assert_close(new, scale[:, :, :1] * old, atol=1e-4, rtol=0)
+    assert 0.1 < scale.std() < 0.2
+
+
+def test_distortion_leaves_test_samples_alone_and_flat_bodies_flat():
+    recipe, plain = SkeletonInput(limbs=0.25, jitter_m=0.03, time_warp=0.5), SkeletonInput()
+    torch.testing.assert_close(*(sampled(body("drink"), each, draws.for_testing(each)) for each in (recipe, plain)))
+    flat = torch.rand(8, 2, recipe.frames, 25, 4) * torch.tensor([1, 1, 0, 1])
+    drawn = torch.from_numpy(draws.for_training(recipe, 8, np.random.default_rng(0)))
+    joints, _ = SkeletonSampler(recipe, LAYOUT, True, CPU).augment(flat, drawn)
+    assert not joints[..., 2].any() and (joints - flat[..., :3]).abs().mean() > 0.01

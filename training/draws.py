@@ -10,11 +10,17 @@ from .recipes import Recipe, SkeletonInput
 
 LENGTH, PLACE, MIRROR, ZOOM = 0, 1, 2, 3
 PAN, COLOUR, ANGLES, STRETCH = slice(4, 6), slice(6, 8), slice(8, 11), slice(11, 14)
-PER_FRAME = slice(14, None)
+WARP, DISTORTION, NOISE = slice(-4, -2), -2, -1  # drawn only for the recipes that use them
+
+
+def per_frame(recipe: SkeletonInput) -> slice:
+    return slice(STRETCH.stop, STRETCH.stop + recipe.frames)
 
 
 def _width(recipe: Recipe) -> int:
-    return PER_FRAME.start + (recipe.frames if isinstance(recipe, SkeletonInput) else 0)
+    if not isinstance(recipe, SkeletonInput):
+        return STRETCH.stop
+    return per_frame(recipe).stop - (WARP.start if recipe.time_warp or recipe.limbs or recipe.jitter_m else 0)
 
 
 def for_training(recipe: Recipe, samples: int, rng: np.random.Generator) -> np.ndarray:

@@ -55,9 +55,13 @@ class SkeletonInput(Recipe):
     skeletons: str = "rotated"
     frames: Annotated[int, Meta(ge=2)] = 32
     interpolate: bool = True
+    by_motion: Share = 0.0  # how far samples are spaced by movement, not by time
     turn: Amount = 0.0  # degrees about the vertical
     tilt: Amount = 0.0  # degrees about the other two axes
     stretch: Share = 0.0
+    time_warp: Annotated[float, Meta(ge=0, le=0.6)] = 0.0  # much more, and time would run backwards
+    limbs: Annotated[float, Meta(ge=0, le=0.5)] = 0.0
+    jitter_m: Amount = 0.0
 
 
 @dataclass(frozen=True, kw_only=True)

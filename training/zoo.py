@@ -1,11 +1,12 @@
 """The registry of models, each with its `default`, `paper` and `small` recipes. It does not import torch."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, get_args
 
 from .recipes import (
     CustomRecipe,
     DvMhnetRecipe,
+    Feature,
     GraphRecipe,
     LiteGcnRecipe,
     LiteRecipe,
@@ -63,10 +64,16 @@ _SKELETON: Values = {
     "average_weights": True,
     "test_views": 3,
 }
-_GRAPH: Values = _SKELETON | {"frames": 64, "lr": 5e-3, "weight_decay": 0.1, "dropout": 0.1}
+_DISTORTED: Values = {"limbs": 0.25, "jitter_m": 0.03}
+_UNDISTORTED: Values = dict.fromkeys(_DISTORTED, 0.0)  # a short run is over before distortion pays
+_GRAPH: Values = (
+    _SKELETON
+    | _DISTORTED
+    | {"frames": 64, "by_motion": 0.7, "time_warp": 0.5, "lr": 5e-3, "weight_decay": 0.1, "dropout": 0.1}
+)
 _SMALL_GRAPH: Values = {
-    "min_clips_seen": 0,
-    "frames": 16,
+    "min_clips_seen": 80_000,
+    "frames": 12,
     "widths": (32, 64, 96),
     "kernel": 5,
     "lr": 8e-3,
@@ -83,8 +90,11 @@ _PAPER_GRAPH: Values = {
 }
 _PAPER_VIEW: Values = {"lr": 5e-3, "batch": 64, "clip_norm": 1.0, "balance": "none", "skeletons": "raw"}
 _WINDOW_S = 6.4  # the paper's 64 frames at stride 2; the LSTM learns on the span that it will share with I3D
-_LSTM: Values = _SKELETON | {"window_s": _WINDOW_S, "hidden": 256, "motion": True, "clip_norm": 1.0, "lr": 1e-3}
-_SMALL_LSTM: Values = {
+# Its time is neither paced nor warped, since STA aligns it with the video's.
+_LSTM: Values = (
+    _SKELETON | _DISTORTED | {"window_s": _WINDOW_S, "hidden": 256, "motion": True, "clip_norm": 1.0, "lr": 1e-3}
+)
+_SMALL_LSTM: Values = _UNDISTORTED | {
     "epochs": 30,
     "min_clips_seen": 30_000,
     "frames": 20,
@@ -155,8 +165,10 @@ def _over_video(kind: type[Recipe], skeleton: type[Recipe], paper: Values) -> di
 
 
 _LITE: Values = _GRAPH | {
-    "frames": 20,
+    "min_clips_seen": 150_000,
+    "frames": 16,
     "widths": (48, 96, 128, 128),
+    "features": get_args(Feature),
     "lr": 8e-3,
     "weight_decay": 0.25,
     "both_ways": True,
@@ -226,7 +238,7 @@ MODELS = {
     ),
     "litegcn": Model(
         "Our small graph network: the one to try first on skeletons.",
-        _recipes(LiteGcnRecipe, _LITE, {"epochs": 20, "min_clips_seen": 30_000, "frames": 16, "widths": (32, 64, 96)}),
+        _recipes(LiteGcnRecipe, _LITE, {"epochs": 20, "min_clips_seen": 50_000, "widths": (32, 64, 96)}),
     ),
     "segments": Model(
         "Find the actions in untrimmed skeleton recordings.",
