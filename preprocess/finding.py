@@ -66,7 +66,7 @@ def find_people(
     if not loses_someone(detections):
         return detections  # so the video need not be decoded at all
     motion = MotionLog()
-    for frame in video.read_frames(source):
+    for frame in video.read_frames(source, draft=True):
         motion.see(frame)
     return replace(detections, motion=motion.rows())
 

@@ -1,7 +1,7 @@
 """Linking candidate boxes into one track for each person."""
 
 from dataclasses import dataclass, field
-from itertools import product
+from itertools import pairwise, product
 
 import numpy as np
 
@@ -37,11 +37,12 @@ def link(detections: Detections) -> list[Track]:
     tracks: list[Track] = []
     recent: list[Track] = []
     unused: dict[int, np.ndarray] = {}
-    for frame in detections.examined.tolist():
+    for before, frame in pairwise([-1, *detections.examined.tolist()]):
         rows = detections.at(frame)
-        if len(rows) == len(recent) == 1 and _hardly_moved(recent[0].rows[-1].tolist(), rows[0].tolist()):
-            recent[0].frames.append(frame)
-            recent[0].rows.append(rows[0])
+        live = [track for track in recent if track.frames[-1] == before]
+        if len(rows) == len(live) == 1 and _hardly_moved(live[0].rows[-1].tolist(), rows[0].tolist()):
+            live[0].frames.append(frame)
+            live[0].rows.append(rows[0])
             continue
         rows = _distinct(rows)
         free = np.ones(len(rows), bool)

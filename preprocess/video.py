@@ -133,9 +133,11 @@ def _frame_period_s(stream: av.VideoStream) -> float:
     return 1 / float(stream.guessed_rate or stream.average_rate or 30)
 
 
-def read_frames(source: Source) -> Iterator[Frame]:
-    """Every frame, in order, with times that start at 0 and rise."""
+def read_frames(source: Source, draft: bool = False) -> Iterator[Frame]:
+    """Every frame, in order, with times that start at 0 and rise. A `draft` is blockier, and a fifth faster."""
     with _open(source) as (container, stream):
+        if draft:
+            stream.codec_context.options = {"skip_loop_filter": "all"}
         # AVI has no display times, only a slot for each frame; a dropped frame leaves its slot empty.
         slots: list[float] | None = [] if container.format.name == "avi" else None
         display, index, origin_s, time_s = None, 0, 0.0, 0.0
