@@ -237,7 +237,7 @@ MODELS = {
         {"i3d": Branch("i3d", VideoInput)},
     ),
     "litegcn": Model(
-        "Our small graph network: the one to try first on skeletons.",
+        "Our small graph network, which trains in minutes on a CPU.",
         _recipes(LiteGcnRecipe, _LITE, {"epochs": 20, "min_clips_seen": 50_000, "widths": (32, 64, 96)}),
     ),
     "segments": Model(
