@@ -37,8 +37,7 @@ class TwoStreamAGCN(nn.Module):
         self, body: Body, classes: int, *, widths: Sequence[int], kernel: int = 9, dropout: float = 0.0
     ) -> None:
         super().__init__()
-        joints = body.node_weights()
-        self.register_buffer("nodes", torch.stack([joints, joints - joints[list(body.parents)]]), persistent=False)
+        self.register_buffer("nodes", torch.stack([body.node_weights(), body.bone_weights()]), persistent=False)
         self.encoders = nn.ModuleList(
             GraphEncoder(body, 3, widths, kernel, _AdaptiveConvolution, confident=False) for _ in range(2)
         )

@@ -20,6 +20,11 @@ class Body:
         """(nodes, joints)."""
         return self._means(self.nodes)
 
+    def bone_weights(self) -> Tensor:
+        """(nodes, joints): each node less its parent."""
+        nodes = self.node_weights()
+        return nodes - nodes[list(self.parents)]
+
     def landmark_weights(self, *names: str) -> Tensor:
         """(names, joints)."""
         return self._means(tuple(self.landmarks[name] for name in names))

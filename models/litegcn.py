@@ -38,9 +38,8 @@ class _Features(nn.Module):
         super().__init__()
         self.names = names
         self.width = sum({"body_frame": 6, "distances": 5}.get(name, 3) for name in names)
-        nodes = body.node_weights()
-        self.register_buffer("nodes", nodes, persistent=False)
-        self.register_buffer("bones", nodes - nodes[list(body.parents)], persistent=False)
+        self.register_buffer("nodes", body.node_weights(), persistent=False)
+        self.register_buffer("bones", body.bone_weights(), persistent=False)
         self.register_buffer("anchors", body.landmark_weights(*_ANCHORS), persistent=False)
 
     def forward(self, joints: Tensor) -> Tensor:

@@ -18,13 +18,12 @@ class Distortion:
 
     def __init__(self, recipe: SkeletonInput, layout: Layout, flat: bool, device: torch.device) -> None:
         self.recipe, body = recipe, body_of(layout)
-        nodes = body.node_weights()
-        self.bones = (nodes - nodes[list(body.parents)]).to(device)
+        self.bones = body.bone_weights().to(device)
         self.chains = body.chains().to(device)
         self.axes = torch.tensor([1.0, 1, not flat], device=device)
-        self.per_person = len(self.bones) + 3 * (1 + body.joints * (1 + recipe.frames))
-        evenly = torch.rand(_STARTS + self.per_person, generator=torch.Generator().manual_seed(0))
-        self.table = ((2 * evenly - 1) * 3**0.5).to(device).unfold(0, self.per_person, 1)  # of variance 1
+        per_person = len(self.bones) + 3 * (1 + body.joints * (1 + recipe.frames))
+        evenly = torch.rand(_STARTS + per_person, generator=torch.Generator().manual_seed(0))
+        self.table = ((2 * evenly - 1) * 3**0.5).to(device).unfold(0, per_person, 1)  # of variance 1
 
     def __call__(self, joints: Tensor, drawn: Tensor) -> Tensor:
         """(n, persons, frames, joints, 3)."""
