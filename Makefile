@@ -5,7 +5,7 @@ INSTALLED := $(if $(filter .venv/bin,$(BIN)),.venv/.installed)
 PREP_CMD := "$(BIN)/smarthome-prep"
 TRAIN_CMD ?= "$(BIN)/smarthome-train"
 PYTEST := "$(BIN)/python" -m pytest
-PACKAGES := cli data_manifests models preprocess reports training
+PACKAGES := cli data_manifests inference models preprocess reports training
 
 .PHONY: help install demo test test-gpu test-detectron2 lint bench bench-train bench-scale \
 	reproduce-smarthome reproduce-ntu reproduce-pku ablation
@@ -41,7 +41,7 @@ test-detectron2: ## Compare the detectron2 back end with its own predictor, in a
 	test -x "$(D2_ENV)/bin/python" || $(CONDA) env create --yes --prefix "$(D2_ENV)" --file environment-detectron2.yml
 	"$(D2_ENV)/bin/python" -m pip install --quiet --editable . pytest
 	"$(D2_ENV)/bin/python" -c "import detectron2"
-	"$(D2_ENV)/bin/python" -m pytest -q tests/test_detectron2.py
+	"$(D2_ENV)/bin/python" -m pytest -q tests/preprocess/test_detectron2.py
 
 # mypy cannot see setuptools' package-dir mapping, so it gets a folder of links that spells it out.
 lint: $(INSTALLED) ## ruff on all code, mypy on the source

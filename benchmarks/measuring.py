@@ -15,7 +15,7 @@ import numpy as np
 import psutil
 
 from smarthome.data_manifests import load_manifest
-from smarthome.preprocess.catalog import SYNTHETIC_MARKER
+from smarthome.preprocess.catalog.recordings import SYNTHETIC_MARKER
 from smarthome.preprocess.sample import lcrnet_json, perform
 from smarthome.preprocess.sample.body import ACTIONS
 

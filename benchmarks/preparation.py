@@ -14,10 +14,10 @@ import cv2
 import numpy as np
 
 from smarthome.preprocess import open_shards
-from smarthome.preprocess.encoding import write_video
 from smarthome.preprocess.sample import perform
 from smarthome.preprocess.sample.body import ACTIONS
 from smarthome.preprocess.sample.scene import Camera, film, project
+from smarthome.preprocess.video.encoding import write_video
 
 from .measuring import CORES, PREP, SMARTHOME_FRAMES, folder_bytes, machine, measure, write_skeletons
 

@@ -11,9 +11,9 @@ import cv2
 import numpy as np
 
 from smarthome.preprocess import open_shards
-from smarthome.preprocess.encoding import write_video
 from smarthome.preprocess.sample import perform
 from smarthome.preprocess.sample.scene import Camera, film
+from smarthome.preprocess.video.encoding import write_video
 
 from .measuring import PREP, SMARTHOME_CLIPS, TRAIN, machine, measure, write_skeletons
 

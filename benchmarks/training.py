@@ -14,11 +14,11 @@ import torch
 from torch.utils.data import DataLoader
 
 from smarthome.training import ClipDataset
-from smarthome.training.checkpoints import build_network
-from smarthome.training.classification import Classification
-from smarthome.training.cluster import Cluster, choose_device
-from smarthome.training.loop import Execution, Trainer
-from smarthome.training.planning import Plan, Wish, make_plan
+from smarthome.training.engine.distributed import Cluster, choose_device
+from smarthome.training.engine.loop import Execution, Trainer
+from smarthome.training.engine.plan import Plan, Wish, make_plan
+from smarthome.training.runs.checkpoints import build_network
+from smarthome.training.tasks.classification import Classification
 from smarthome.training.zoo import MODELS
 
 from .measuring import CORES, PREP, machine, measure

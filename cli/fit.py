@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from smarthome.training.recipes import RecipeError
 from smarthome.training.zoo import MODELS
+from smarthome.training.zoo.recipes import RecipeError
 
 from .common import PATH, Decorator, dataset_options, device_option, together
 
 if TYPE_CHECKING:
-    from smarthome.training.cluster import Cluster
-    from smarthome.training.loop import Execution
+    from smarthome.training.engine.distributed import Cluster
+    from smarthome.training.engine.loop import Execution
 
 # Recipe fields that have an option of their own.
 _SHORTCUTS: dict[str, dict[str, Any]] = {
@@ -90,7 +90,7 @@ def execution_from(given: dict[str, Any], cluster: "Cluster") -> "Execution":
     import joblib
     import torch
 
-    from smarthome.training.loop import Execution
+    from smarthome.training.engine.loop import Execution
 
     cores = max(1, (given["jobs"] or joblib.cpu_count()) // cluster.local_size)
     on_gpu = cluster.device.type != "cpu"
@@ -106,10 +106,10 @@ def execution_from(given: dict[str, Any], cluster: "Cluster") -> "Execution":
 def _train(name: str, given: dict[str, Any]) -> None:
     from smarthome.reports.results import describe_run
     from smarthome.reports.run_report import write_report
-    from smarthome.training.cluster import joined
-    from smarthome.training.fitting import fit
-    from smarthome.training.planning import Wish, make_plan
-    from smarthome.training.runs import Run
+    from smarthome.training.engine.distributed import joined
+    from smarthome.training.engine.fit import fit
+    from smarthome.training.engine.plan import Wish, make_plan
+    from smarthome.training.runs.folder import Run
 
     wish = Wish(
         model=name,

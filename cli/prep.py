@@ -60,7 +60,7 @@ def check(decode: bool, as_json: bool, **given: Any) -> None:
 @dataset_options()
 def info(dataset: str, shards: Path, **_: Any) -> None:
     """Summarise what is prepared."""
-    from smarthome.preprocess.catalog import dataset_name
+    from smarthome.preprocess.catalog.recordings import dataset_name
     from smarthome.reports.summaries import describe_sets
 
     click.echo(describe_sets(shards, dataset_name(dataset)))
@@ -95,8 +95,8 @@ def preview(clips: tuple[str, ...], flagged: bool, count: int, video: bool, out:
 @click.option("--out", type=PATH, help="The pickle to write.  [default: DATASET.pkl]")
 def export(dataset: str, shards: Path, skeleton_set: str | None, out: Path | None, **_: Any) -> None:
     """Write skeletons as PYSKL / MMAction2 annotations."""
-    from smarthome.preprocess.choosing import open_complete_set
     from smarthome.preprocess.pyskl import export_pyskl
+    from smarthome.preprocess.stages.sets import open_complete_set
 
     clips = open_complete_set(shards, dataset, "skeletons", skeleton_set, "rotated")
     out = out or Path(f"{clips.header.dataset.name}.pkl")

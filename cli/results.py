@@ -34,12 +34,12 @@ def evaluate(
     folder: Path, timeline: bool, min_confidence: float, trust_code: bool, as_json: bool, **given: Any
 ) -> None:
     """Score a run's weights again on its held-out clips. The data is looked for where the run found it."""
+    from smarthome.inference.predictor import Predictor
+    from smarthome.inference.timeline import score_sliding
     from smarthome.reports.results import describe_run
-    from smarthome.training.cluster import joined
-    from smarthome.training.evaluation import assess, split_of, task_for
-    from smarthome.training.predictor import Predictor
-    from smarthome.training.runs import Run
-    from smarthome.training.timeline import score_sliding
+    from smarthome.training.engine.distributed import joined
+    from smarthome.training.runs.folder import Run
+    from smarthome.training.tasks.evaluation import assess, split_of, task_for
 
     run = Run(folder).require_finished()
     if timeline and (run.config.crops or run.config.anchors_s):
@@ -77,20 +77,20 @@ def evaluate(
 @json_option
 def predict(folder: Path, files: tuple[Path, ...], top: int, timeline: bool, as_json: bool, **given: Any) -> None:
     """Name the activity in raw skeleton files or videos, prepared as the run's training data was."""
-    from smarthome.preprocess.finding import DetectorFiles
-    from smarthome.training.cluster import choose_device
-    from smarthome.training.new_files import Preparation
-    from smarthome.training.predictor import Predictor
-    from smarthome.training.runs import Run
+    from smarthome.inference.predictor import Predictor
+    from smarthome.inference.recordings import Preparation
+    from smarthome.preprocess.detection.finding import DetectorFiles
+    from smarthome.training.engine.distributed import choose_device
+    from smarthome.training.runs.folder import Run
 
     run = Run(folder).require_finished()
     detector_files = DetectorFiles(given["weights"], given["config"], given["boxes"], given["device"])
     recordings = Preparation(run.config, detector_files, given["layout"], given["fps"]).recordings(files)
     predictor = Predictor(run, choose_device(given["device"]), given["trust_code"])
     if timeline or run.config.anchors_s:
+        from smarthome.inference.timeline import timeline as find_activities
         from smarthome.reports.timelines import write_timeline
-        from smarthome.training.events import events_csv
-        from smarthome.training.timeline import timeline as find_activities
+        from smarthome.training.tasks.events import events_csv
 
         found = []
         for recording in recordings:
@@ -116,7 +116,7 @@ def predict(folder: Path, files: tuple[Path, ...], top: int, timeline: bool, as_
 def compare(folders: tuple[Path, ...], style: str, cost: bool) -> None:
     """One table of runs. Those that differ only in their seed share a row, as mean and standard deviation."""
     from smarthome.reports.comparison import comparison
-    from smarthome.training.runs import Run
+    from smarthome.training.runs.folder import Run
 
     click.echo(comparison([Run(folder).require_finished() for folder in folders], style, cost))
 
@@ -127,8 +127,8 @@ def compare(folders: tuple[Path, ...], style: str, cost: bool) -> None:
 @_trust_option
 def export(folder: Path, out: Path | None, trust_code: bool) -> None:
     """Write the run's network as ONNX, with its class names."""
-    from smarthome.training.onnx_export import export_onnx
-    from smarthome.training.runs import ONNX, Run
+    from smarthome.inference.onnx_export import export_onnx
+    from smarthome.training.runs.folder import ONNX, Run
 
     export_onnx(Run(folder).require_finished(), out or folder / ONNX, trust_code)
     click.echo(out or folder / ONNX)
@@ -141,7 +141,8 @@ def export(folder: Path, out: Path | None, trust_code: bool) -> None:
 def score(files: tuple[Path, ...], fuse: bool, as_json: bool) -> None:
     """Score predictions: a CSV with the columns clip, label and predicted, or a run folder."""
     from smarthome.reports.results import describe_figures
-    from smarthome.training import metrics, predictions
+    from smarthome.training.runs import predictions
+    from smarthome.training.tasks import metrics
 
     read = [(str(file), predictions.read_predictions(file, with_scores=fuse)) for file in files]
     if fuse:

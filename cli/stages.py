@@ -11,7 +11,7 @@ from smarthome.data_manifests import LAYOUTS
 from .common import dataset_options, detector_file_options, device_option, layout_options, together
 
 if TYPE_CHECKING:
-    from smarthome.preprocess.catalog import Catalog
+    from smarthome.preprocess.catalog.recordings import Catalog
     from smarthome.preprocess.shards.build import BuildOptions
 
 Given = dict[str, Any]
@@ -39,7 +39,7 @@ _detector_options = together(
 
 
 def catalog_from(given: Given, skeletons: bool = True) -> "Catalog":
-    from smarthome.preprocess.datasets import open_catalog
+    from smarthome.preprocess.catalog.datasets import open_catalog
 
     catalog = open_catalog(
         given["dataset"],
@@ -69,7 +69,7 @@ def _build_options(given: Given) -> "BuildOptions":
 
 
 def _folder(given: Given, stage: str, name: str) -> Path:
-    from smarthome.preprocess.catalog import dataset_name
+    from smarthome.preprocess.catalog.recordings import dataset_name
     from smarthome.preprocess.shards.format import set_folder
 
     return set_folder(given["shards"], dataset_name(given["dataset"]), stage, name)
@@ -93,7 +93,7 @@ def _report(folder: Path) -> None:
 @_writing_options
 def skeletons(rotate: bool, view: str | None, map_to: str | None, **given: Any) -> None:
     """Read skeletons, and optionally turn them to face the camera."""
-    from smarthome.preprocess.skeleton_set import build_skeletons, skeleton_settings
+    from smarthome.preprocess.stages.skeletons import build_skeletons, skeleton_settings
 
     catalog = catalog_from(given)
     settings = skeleton_settings(catalog, view or ("paper" if rotate else None), map_to)
@@ -114,8 +114,8 @@ def _detector_name(given: Given) -> str:
 
 
 def _detect(given: Given, catalog: "Catalog", folder: Path, keep_settings: bool = False) -> None:
-    from smarthome.preprocess.detection_set import build_detections, detection_settings, stored_settings
-    from smarthome.preprocess.finding import DetectorFiles
+    from smarthome.preprocess.detection.finding import DetectorFiles
+    from smarthome.preprocess.stages.detections import build_detections, detection_settings, stored_settings
 
     paths = [given[key] and given[key].absolute() for key in ("weights", "config", "boxes")]
     files = DetectorFiles(paths[0], paths[1], paths[2], given["device"])
@@ -153,10 +153,10 @@ def detect(**given: Any) -> None:
 def crops(detections: str | None, margin: float | None, people: int | None, **given: Any) -> None:
     """Cut squares around the actor, after running detect if its boxes are missing."""
     from smarthome.preprocess import open_shards
-    from smarthome.preprocess.crop_set import build_crops
-    from smarthome.preprocess.detection_set import stored_settings
     from smarthome.preprocess.settings import CropSettings, DetectionSettings
     from smarthome.preprocess.shards.build import BadClipsError
+    from smarthome.preprocess.stages.crops import build_crops
+    from smarthome.preprocess.stages.detections import stored_settings
 
     detector = _detector_name(given)
     boxes = _folder(given, "detections", detections or detector)

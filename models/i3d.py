@@ -13,7 +13,7 @@ class I3D(nn.Module):
         if backbone == "inception":
             self.backbone: Any = Inception3D()
         else:
-            from .inflated_resnet import InflatedResNet  # importing timm takes seconds
+            from .inflated_resnet import InflatedResNet
 
             self.backbone = InflatedResNet(backbone)
         self.dropout = nn.Dropout(dropout)

@@ -8,17 +8,17 @@ from typing import Any
 from tqdm import tqdm
 
 from smarthome.data_manifests import SmarthomeError
+from smarthome.preprocess.catalog.protocols import duplicates_in_test
+from smarthome.preprocess.catalog.recordings import Catalog, Recording
+from smarthome.preprocess.io.errors import errors_about
+from smarthome.preprocess.shards.workers import Workers
+from smarthome.preprocess.stages.poses import clock_of, read_poses
+from smarthome.preprocess.stages.skeletons import skeleton_settings
 
-from . import video
-from .catalog import Catalog, Recording
-from .messages import blaming
-from .poses import clock_of, read_poses
-from .protocols import duplicates_in_test
 from .records import PARTS, digest
 from .settings import SkeletonSettings
-from .shards.workers import Workers
-from .skeleton_set import skeleton_settings
 from .timing import frames_in, overruns
+from .video import decoding
 
 _RECORDINGS_PER_TASK = 128
 
@@ -97,11 +97,11 @@ def _inspect(settings: SkeletonSettings | None, decode: bool, recordings: list[R
             findings.unreadable.append(str(error))
         try:
             if recording.video:
-                times_s, content = video.scan(recording.video)[0], recording.video.fingerprint().content
-                for _ in video.read_frames(recording.video) if decode else ():
+                times_s, content = decoding.scan(recording.video)[0], recording.video.fingerprint().content
+                for _ in decoding.read_frames(recording.video) if decode else ():
                     pass
                 for name, span in spans.items():
-                    with blaming(recording.video):
+                    with errors_about(recording.video):
                         frames_in(times_s, span)
                     findings.flags[name] = sorted({*findings.flags.get(name, []), *overruns(times_s, span)})
                     findings.contents[name].append(digest([content, span]))

@@ -4,8 +4,8 @@ import pickle
 from collections import defaultdict
 from pathlib import Path
 
-from .atomic import replacing, write_bytes
-from .shards.reader import ShardSet
+from smarthome.preprocess.io.atomic import replacing, write_bytes
+from smarthome.preprocess.shards.reader import ShardSet
 
 
 def export_pyskl(clips: ShardSet, path: Path) -> Path:

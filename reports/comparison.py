@@ -5,9 +5,9 @@ import re
 import statistics
 from collections.abc import Sequence
 
+from smarthome.preprocess.io.tables import format_table
 from smarthome.preprocess.records import digest
-from smarthome.preprocess.tables import format_table
-from smarthome.training.runs import Run
+from smarthome.training.runs.folder import Run
 
 from .results import describe_model
 from .summaries import aligned

@@ -4,8 +4,8 @@ import cv2
 import numpy as np
 
 from smarthome.data_manifests import Layout
-from smarthome.preprocess.privacy import draw_body
-from smarthome.preprocess.skeleton import landmark
+from smarthome.preprocess.crops.privacy import draw_body
+from smarthome.preprocess.skeletons.schema import landmark
 
 PAPER = 245
 _PANEL_M = 2.4

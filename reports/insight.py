@@ -9,10 +9,10 @@ import torch
 
 from smarthome.data_manifests import LAYOUTS
 from smarthome.preprocess.records import ClipInfo
-from smarthome.training import draws
-from smarthome.training.feed import Feed, Inputs, Request
-from smarthome.training.runs import Run
-from smarthome.training.splits import ShardExamples, Split
+from smarthome.training.data import draws
+from smarthome.training.data.loader import Feed, Inputs, Request
+from smarthome.training.data.splits import ShardExamples, Split
+from smarthome.training.runs.folder import Run
 
 from .drawing import captioned, encode, skeleton_panel
 

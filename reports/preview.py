@@ -11,19 +11,21 @@ import msgspec
 import numpy as np
 
 from smarthome.data_manifests import LAYOUTS, SmarthomeError
-from smarthome.preprocess import boxes, open_shards, video
-from smarthome.preprocess.atomic import replacing, write_bytes
-from smarthome.preprocess.catalog import Recording, dataset_name
-from smarthome.preprocess.datasets import open_catalog
-from smarthome.preprocess.encoding import write_video
-from smarthome.preprocess.messages import first_few, log
-from smarthome.preprocess.poses import clock_of, read_poses
+from smarthome.preprocess import open_shards
+from smarthome.preprocess.catalog.datasets import open_catalog
+from smarthome.preprocess.catalog.recordings import Recording, dataset_name
+from smarthome.preprocess.detection import boxes
+from smarthome.preprocess.detection.tracking import actor_boxes
+from smarthome.preprocess.io.atomic import replacing, write_bytes
+from smarthome.preprocess.io.errors import first_few, log
 from smarthome.preprocess.settings import SkeletonSettings
 from smarthome.preprocess.shards.format import set_folder, set_names
 from smarthome.preprocess.shards.reader import ShardSet
-from smarthome.preprocess.skeleton import Skeleton
+from smarthome.preprocess.skeletons.schema import Skeleton
+from smarthome.preprocess.stages.poses import clock_of, read_poses
 from smarthome.preprocess.timing import frames_in
-from smarthome.preprocess.tracking import actor_boxes
+from smarthome.preprocess.video import decoding
+from smarthome.preprocess.video.encoding import write_video
 
 from .drawing import PAPER, captioned, encode, skeleton_panel, text_strip
 
@@ -155,7 +157,7 @@ class Previewer:
         side = 1.03 * boxes.side(extent)
         origin, scale = boxes.centre(extent) - side / 2, _TILE / side
         recording = None if clip.header.settings["privacy"] else self._recordings.get(clip.record.id)
-        source = video.read_frames(recording.video) if recording and recording.video else None
+        source = decoding.read_frames(recording.video) if recording and recording.video else None
         first, current = frames_in(detected.stored.array("times_s"), clip.span).start, None
         for frame in frames:
             while source and (current is None or current.index < first + frame) and (following := next(source, None)):

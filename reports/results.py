@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from smarthome.training.runs import Run, RunConfig
+from smarthome.training.runs.folder import Run, RunConfig
 
 PART_TITLES = {"val": "validation", "test": "test", "test_without_duplicates": "test without duplicates"}
 

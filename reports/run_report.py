@@ -11,11 +11,11 @@ from torch import nn
 
 from smarthome.models.attention import SeparableAttention
 from smarthome.models.view_adaptation import ViewAdaptation
-from smarthome.preprocess.atomic import write_bytes
-from smarthome.training.metrics import wilson_interval
-from smarthome.training.predictions import Predictions, read_predictions
-from smarthome.training.runs import REPORT, Run
-from smarthome.training.splits import Split
+from smarthome.preprocess.io.atomic import write_bytes
+from smarthome.training.data.splits import Split
+from smarthome.training.runs.folder import REPORT, Run
+from smarthome.training.runs.predictions import Predictions, read_predictions
+from smarthome.training.tasks.metrics import wilson_interval
 
 from .charts import line_chart
 from .insight import Picture, attention_pictures, view_pictures

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from smarthome.data_manifests import SmarthomeError
-from smarthome.preprocess.messages import first_few
-from smarthome.preprocess.plausibility import ADVICE
+from smarthome.preprocess.io.errors import first_few
 from smarthome.preprocess.records import PARTS
 from smarthome.preprocess.shards.format import read_index, set_folder, set_names
+from smarthome.preprocess.skeletons.plausibility import ADVICE
 
 _FLAGS = ADVICE | {
     "overrun": "the segment ends after its recording does; are start_s and end_s in seconds?",

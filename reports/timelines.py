@@ -4,9 +4,9 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from smarthome.preprocess.atomic import write_bytes
+from smarthome.preprocess.io.atomic import write_bytes
 from smarthome.preprocess.timing import Span
-from smarthome.training.events import Event, events_csv
+from smarthome.training.tasks.events import Event, events_csv
 
 from .charts import as_png, chart_style
 

@@ -8,8 +8,8 @@ from click.testing import CliRunner
 from smarthome.cli import prep as prep_cli
 from smarthome.cli import train as train_cli
 from smarthome.preprocess import open_shards
-from smarthome.preprocess.encoding import write_video
 from smarthome.preprocess.sample import perform
+from smarthome.preprocess.video.encoding import write_video
 from smarthome.training.zoo import MODELS
 
 ROOT = Path(__file__).parents[1]

@@ -5,11 +5,12 @@ import numpy as np
 import pytest
 import torch
 
-from smarthome.preprocess import boxes, open_shards
-from smarthome.training.predictions import read_predictions
+from smarthome.preprocess import open_shards
+from smarthome.preprocess.detection import boxes
+from smarthome.training.runs.predictions import read_predictions
+from tests.preprocess.test_detectors import seeded_network
 
 from .helpers import CLASSIFIERS, block_clip, clip_list, prep, read_json, train
-from .test_detectors import seeded_network
 
 pytestmark = pytest.mark.gpu
 CLIP = "Walk_p02_r00_v01_c02"

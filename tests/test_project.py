@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from smarthome.training.networks import FACTORIES
 from smarthome.training.zoo import MODELS
+from smarthome.training.zoo.networks import FACTORIES
 
 from .helpers import ROOT, tiny_options
 
@@ -20,8 +20,9 @@ MAY_IMPORT = {
     "models": set(),
     "preprocess": {"data_manifests"},
     "training": {"data_manifests", "preprocess", "models"},
-    "reports": {"data_manifests", "preprocess", "models", "training"},
-    "cli": {"data_manifests", "preprocess", "models", "training", "reports"},
+    "inference": {"data_manifests", "preprocess", "models", "training"},
+    "reports": {"data_manifests", "preprocess", "models", "training", "inference"},
+    "cli": {"data_manifests", "preprocess", "models", "training", "inference", "reports"},
 }
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from smarthome.preprocess import SmarthomeError, open_shards
-from smarthome.training.predictions import read_predictions
+from smarthome.training.runs.predictions import read_predictions
 
 from .helpers import ROOT, read_json, train
 

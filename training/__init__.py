@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .dataset import ClipDataset
+    from .data.dataset import ClipDataset
 
 __all__ = ["ClipDataset"]
 
@@ -11,6 +11,6 @@ __all__ = ["ClipDataset"]
 def __getattr__(name: str) -> Any:
     if name != "ClipDataset":
         raise AttributeError(name)
-    from .dataset import ClipDataset  # on demand, so that commands which need no torch do not wait for it
+    from .data.dataset import ClipDataset
 
     return ClipDataset

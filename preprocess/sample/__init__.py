@@ -9,18 +9,18 @@ import msgspec
 import numpy as np
 
 from smarthome.data_manifests import LAYOUTS, SmarthomeError
+from smarthome.preprocess.catalog.recordings import SYNTHETIC_MARKER
+from smarthome.preprocess.io.errors import errors_about
+from smarthome.preprocess.skeletons.schema import landmark
+from smarthome.preprocess.video.encoding import write_video
 
-from ..catalog import SYNTHETIC_MARKER
-from ..encoding import write_video
-from ..messages import blaming
-from ..skeleton import landmark
 from .body import animate
 from .scene import Camera, film, project
 
 
 def write_sample(folder: Path, dataset: str = "smarthome", seed: int = 0, frames: int = 34) -> None:
     """`frames` is the mean length of a clip; PKU-MMD's segments are twice as long."""
-    with blaming(folder):
+    with errors_about(folder):
         if folder.exists() and any(folder.iterdir()) and not (folder / SYNTHETIC_MARKER).exists():
             raise SmarthomeError("is not empty, and sample clips could replace real ones; name a new folder")
         folder.mkdir(parents=True, exist_ok=True)

@@ -13,12 +13,12 @@ from msgspec.structs import replace
 from tqdm import tqdm
 
 from smarthome.data_manifests import SmarthomeError
+from smarthome.preprocess.catalog.recordings import Recording
+from smarthome.preprocess.io.atomic import sole_writer
+from smarthome.preprocess.io.errors import errors_about, first_few, log
+from smarthome.preprocess.io.sources import Source
+from smarthome.preprocess.records import Contents, Facts, Header, Record
 
-from ..atomic import sole_writer
-from ..catalog import Recording
-from ..messages import blaming, first_few, log
-from ..records import Contents, Facts, Header, Record
-from ..sources import Source
 from .format import INDEX, DamagedFileError, get_header, get_json, naming_damage, read_index, shard_files, write_index
 from .storage import Stored
 from .workers import Workers
@@ -90,7 +90,7 @@ def build_set(folder: Path, header: Header, jobs: list[Job], preparer: Preparer,
                     progress.update(len(records) + len(failures))
 
         records = [_described(done[job.recording.id], job) for job in jobs if job.recording.id in done]
-        with blaming(folder):
+        with errors_about(folder):
             sizes = {name: (folder / name).stat().st_size for name in {record.shard for record in records}}
         failed = bool(unreadable) and not (options.skip_bad and records)
         contents = Contents("failed" if failed else "finished", records, sizes, dict(sorted(unreadable.items())))

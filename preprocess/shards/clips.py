@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from smarthome.data_manifests import LAYOUTS
+from smarthome.preprocess.detection.schema import Detections
+from smarthome.preprocess.records import ClipInfo, Header, Record
+from smarthome.preprocess.skeletons.schema import Skeleton
+from smarthome.preprocess.skeletons.views import normalise
+from smarthome.preprocess.timing import Span
+from smarthome.preprocess.video.jpeg import decode_frames
 
-from ..detections import Detections
-from ..jpeg import decode_frames
-from ..records import ClipInfo, Header, Record
-from ..skeleton import Skeleton
-from ..timing import Span
-from ..views import normalise
 from .format import naming_damage
 from .storage import Stored
 

@@ -13,10 +13,9 @@ import msgspec
 import numpy as np
 
 from smarthome.data_manifests import SmarthomeError
-
-from ..atomic import write_bytes
-from ..messages import blaming
-from ..records import Contents, Header
+from smarthome.preprocess.io.atomic import write_bytes
+from smarthome.preprocess.io.errors import errors_about
+from smarthome.preprocess.records import Contents, Header
 
 FORMAT_VERSION = 1
 INDEX = "index.h5"
@@ -91,7 +90,7 @@ def write_index(folder: Path, header: Header, contents: Contents) -> None:
 
 
 def read_index(folder: Path) -> tuple[Header, Contents]:
-    with blaming(folder):
+    with errors_about(folder):
         if not (folder / INDEX).exists():
             raise SmarthomeError(f"not a prepared set: it has no {INDEX}")
     with naming_damage(folder / INDEX), h5py.File(folder / INDEX, "r") as file:

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from smarthome.data_manifests import SmarthomeError
+from smarthome.preprocess.io.errors import first_few, log
+from smarthome.preprocess.records import ClipInfo, Contents, Header, digest
 
-from ..messages import first_few, log
-from ..records import ClipInfo, Contents, Header, digest
 from .clips import CLIP_TYPES
 from .format import is_shard_name, naming_damage, read_index
 

@@ -12,8 +12,7 @@ from typing import TypeVar
 import joblib
 
 from smarthome.data_manifests import SmarthomeError
-
-from ..messages import blaming, import_extra
+from smarthome.preprocess.io.errors import errors_about, import_extra
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -32,7 +31,7 @@ class Workers:
         """Results in the order in which they finish."""
         with ExitStack() as stack:
             if self.scheduler:
-                with blaming(self.scheduler, ValueError):
+                with errors_about(self.scheduler, ValueError):
                     stack.enter_context(import_extra("distributed", "cluster").Client(self.scheduler))
                 config = {"backend": "dask", "n_jobs": -1}
             else:

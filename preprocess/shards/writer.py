@@ -11,8 +11,9 @@ from typing import Any
 import h5py
 import numpy as np
 
-from ..atomic import replacing
-from ..records import Header, Record
+from smarthome.preprocess.io.atomic import replacing
+from smarthome.preprocess.records import Header, Record
+
 from .format import HDF5_OPTIONS, group_of, put_header, put_json
 
 _CHUNK_BYTES = 1 << 20

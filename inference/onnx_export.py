@@ -1,0 +1,64 @@
+"""A run's network as ONNX, checked against torch."""
+
+import io
+import json
+import warnings
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from smarthome.data_manifests import SmarthomeError
+from smarthome.preprocess.io.atomic import write_bytes
+from smarthome.preprocess.io.errors import import_extra
+from smarthome.training.runs.checkpoints import load_network
+from smarthome.training.runs.folder import Run
+from smarthome.training.tasks.evaluation import example_inputs
+from smarthome.training.zoo import MODELS
+
+_TOLERANCE = 1e-3
+
+
+class _Scores(nn.Module):
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        output = self.network(*inputs)
+        *others, logits = output if isinstance(output, tuple) else (output,)
+        return *others, logits.softmax(-1)
+
+
+def export_onnx(run: Run, path: Path, trust_code: bool = False) -> None:
+    onnx, runtime = import_extra("onnx", "export"), import_extra("onnxruntime", "export")
+    config, network = run.config, _Scores(load_network(run, trust_code)).eval()
+    example, content = example_inputs(config, run.recipe, 1), io.BytesIO()
+    outputs = ["proposals"] * MODELS[config.model].finds_segments + ["scores"]
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        # The tracing exporter keeps an LSTM as one operator and the batch size free; the newer one unrolls it.
+        torch.onnx.export(
+            network,
+            tuple(example.values()),
+            content,  # type: ignore[arg-type]
+            input_names=list(example),
+            output_names=outputs,
+            dynamic_axes={name: {0: "batch"} for name in [*example, *outputs]},
+            opset_version=18,
+            dynamo=False,
+        )
+    model = onnx.load_from_string(content.getvalue())
+    described = {"classes": config.classes, "recipe": config.recipe, "layout": config.body and config.body.layout}
+    onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in described.items()})
+
+    probe = example_inputs(config, run.recipe, 2)
+    session = runtime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
+    theirs = session.run(["scores"], {item.name: probe[item.name].numpy() for item in session.get_inputs()})[0]
+    with torch.no_grad():
+        difference = float(np.abs(network(*probe.values())[-1].numpy() - theirs).max())
+    if not difference <= _TOLERANCE:
+        raise SmarthomeError(
+            f"{run.folder}: the exported scores differ from torch's by {difference:.2g}, so nothing was written"
+        )
+    write_bytes(path, model.SerializeToString())

@@ -1,0 +1,179 @@
+"""The catalog of a user's own clips, from a CSV list."""
+
+import math
+import os
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+from smarthome.data_manifests import SmarthomeError
+from smarthome.preprocess.io.errors import errors_about, first_few
+from smarthome.preprocess.io.sources import Source
+from smarthome.preprocess.io.tables import Table, column_key, label_key, read_table
+from smarthome.preprocess.records import PARTS, ClipInfo, DatasetInfo, ProtocolInfo
+
+from .protocols import hold_out_subjects
+from .recordings import SYNTHETIC_MARKER, Catalog, Recording, listing_of, number_or_text
+
+COLUMNS = ("label", "video", "skeleton", "id", "subject", "camera", "start_s", "end_s", "split")
+_PART_NAMES = {part: part for part in PARTS} | {
+    "training": "train",
+    "validation": "val",
+    "valid": "val",
+    "testing": "test",
+}
+
+
+def clip_id_of(file_name: str) -> str:
+    """The stem, less the suffix by which datasets tell a clip's video from its skeleton."""
+    return re.sub(r"(?<=.)_(pose3d|color|skeleton|rgb)$", "", Path(file_name).stem)
+
+
+@dataclass(frozen=True)
+class _Row:
+    line: int
+    cells: dict[str, str]
+    video: Path | None
+    skeleton: Path | None
+    span: tuple[float | None, float | None]
+
+    @property
+    def file(self) -> Path:
+        return self.video or self.skeleton or Path()
+
+    @property
+    def is_segment(self) -> bool:
+        return self.span != (None, None)
+
+
+def read_clip_list(path: Path) -> Catalog:
+    table, notes = read_table(path, ["label"]), list[str]()
+    folder = path.absolute().parent
+    with errors_about(path):
+        _check_columns(table, notes)
+        rows = [_parse_row(line, cells, folder, table.delimiter) for line, cells in table.records().items()]
+        if not rows:
+            raise SmarthomeError("lists no clips")
+        for column in ("label", "subject", "camera"):
+            _unify_spellings(rows, column, notes)
+        recordings, protocols = _recordings(rows, folder)
+    dataset = DatasetInfo(
+        name=path.stem,
+        classes=sorted({row.cells["label"] for row in rows}),
+        protocols=protocols,
+        synthetic=(folder / SYNTHETIC_MARKER).exists(),
+        listing=listing_of(str(path)),
+    )
+    return Catalog(dataset=dataset, recordings=recordings, origin=path, notes=notes)
+
+
+def _check_columns(table: Table, notes: list[str]) -> None:
+    keys = Counter(column_key(column) for column in table.columns if column)
+    if not keys.keys() & {"video", "skeleton"}:
+        raise SmarthomeError(f"needs a video or a skeleton column; it has {', '.join(table.columns)}")
+    if twice := [key for key in COLUMNS if keys[key] > 1]:
+        raise SmarthomeError(f"has two columns named {twice[0]}")
+    unknown = [key for key in keys if key not in COLUMNS]
+    for key in unknown:
+        # Ignoring a misspelt start_s would quietly train on whole recordings.
+        misnamed = re.fullmatch(r"(?:(start|begin)|end|stop)(\W.*|_.*|time|sec\w*|frame|s)?", key)
+        if misnamed and (meant := "start_s" if misnamed[1] else "end_s") not in keys:
+            raise SmarthomeError(f"has a column {key}; name it {meant} if it holds seconds, or else remove it")
+    if unknown:
+        notes.append(f"Ignored the list's columns {', '.join(unknown)}")
+
+
+def _parse_row(line: int, cells: dict[str, str], folder: Path, delimiter: str) -> _Row:
+    with errors_about(f"line {line}", ValueError):
+        video, skeleton = (_file(cells.get(column, ""), folder) for column in ("video", "skeleton"))
+        if not cells["label"] or not (video or skeleton):
+            raise SmarthomeError("needs a label, and a video or a skeleton")
+        if split := cells.get("split"):
+            if split.lower() not in _PART_NAMES:
+                raise SmarthomeError(f"split is {split!r}; use train, val or test")
+            cells["split"] = _PART_NAMES[split.lower()]
+        start, end = (_seconds(column, cells.get(column, ""), delimiter) for column in ("start_s", "end_s"))
+        if end is not None and end <= (start or 0):
+            raise SmarthomeError("end_s is not after start_s")
+        return _Row(line, cells, video, skeleton, (start, end))
+
+
+def _file(cell: str, folder: Path) -> Path | None:
+    if not cell:
+        return None
+    # macOS stores accents decomposed, while spreadsheets compose them.
+    spellings = [cell, unicodedata.normalize("NFC", cell), unicodedata.normalize("NFD", cell)]
+    paths = [folder / Path(spelling.replace("\\", "/")) for spelling in spellings]
+    return next((path for path in paths if path.exists()), paths[0])
+
+
+def _seconds(column: str, cell: str, delimiter: str) -> float | None:
+    if not cell:
+        return None
+    ambiguous = delimiter == "," and re.fullmatch(r"\d{1,3},\d{3}", cell)
+    try:
+        seconds = math.nan if ambiguous else float(cell.replace(",", "."))
+    except ValueError:
+        seconds = math.nan
+    if not 0 <= seconds < math.inf:
+        raise SmarthomeError(f"{column} is {cell!r}; write seconds as a plain number, such as 12.5")
+    return seconds
+
+
+def _unify_spellings(rows: list[_Row], column: str, notes: list[str]) -> None:
+    spellings: dict[str, Counter[str]] = defaultdict(Counter)
+    for row in rows:
+        cell = row.cells.get(column, "")
+        spellings[label_key(cell)][" ".join(unicodedata.normalize("NFC", cell).split())] += 1
+    chosen = {key: max(sorted(seen), key=seen.__getitem__) for key, seen in spellings.items()}
+    for key, seen in spellings.items():
+        if len(seen) > 1:
+            notes.append(f"Read the {column}s {', '.join(map(repr, seen))} as one, {chosen[key]!r}")
+    for row in rows:
+        row.cells[column] = chosen[label_key(row.cells.get(column, ""))]
+
+
+def _default_ids(rows: list[_Row], folder: Path) -> dict[Path, str]:
+    files = {row.file: clip_id_of(row.file.name) for row in rows}
+    stems = Counter(files.values())
+    return {
+        file: stem if stems[stem] == 1 else Path(os.path.relpath(file, folder)).as_posix()
+        for file, stem in files.items()
+    }
+
+
+def _recordings(rows: list[_Row], folder: Path) -> tuple[list[Recording], dict[str, ProtocolInfo]]:
+    names = _default_ids(rows, folder)
+    subjects = {row.line: number_or_text(row.cells["subject"]) for row in rows}
+    protocols = {"given": _needs(rows, "split"), "cs": _needs(rows, "subject")}
+    held_out = hold_out_subjects(subject for subject in subjects.values() if subject is not None)
+    recordings: dict[str, Recording] = {}
+    lines: dict[str, int] = {}
+    for row in rows:
+        start, end = row.span
+        suffix = f"@{start or 0:.10g}-{'end' if end is None else f'{end:.10g}'}" if row.is_segment else ""
+        clip_id = row.cells.get("id") or names[row.file] + suffix
+        if lines.setdefault(clip_id, row.line) != row.line:
+            raise SmarthomeError(f"lines {lines[clip_id]} and {row.line} are both the clip {clip_id}")
+        subject = subjects[row.line]
+        parts = {"given": row.cells.get("split", ""), "cs": "" if subject is None else held_out[subject]}
+        parts = {name: part for name, part in parts.items() if not protocols[name].unavailable}
+        clip = ClipInfo(clip_id, row.cells["label"], subject, number_or_text(row.cells["camera"]), start, end, parts)
+        name = names[row.file] if row.is_segment else clip_id
+        skeleton, video = (Source(file) if file else None for file in (row.skeleton, row.video))
+        recording = recordings.setdefault(name, Recording(name, [], skeleton, video, row.is_segment, dict(parts)))
+        if (recording.skeleton, recording.video, recording.untrimmed) != (skeleton, video, row.is_segment):
+            raise SmarthomeError(f"line {row.line}: every row of {name} must be a segment, and name the same files")
+        recording.clips.append(clip)
+        for protocol in [key for key, part in recording.parts.items() if parts[key] != part]:
+            del recording.parts[protocol]  # its segments lie on both sides of this split
+    return [recordings[name] for name in sorted(recordings)], protocols
+
+
+def _needs(rows: list[_Row], column: str) -> ProtocolInfo:
+    empty = [row.line for row in rows if not row.cells.get(column)]
+    if len(empty) == len(rows):
+        return ProtocolInfo(unavailable=f"the list has no {column} column")
+    return ProtocolInfo(unavailable=f"the list has no {column} on line {first_few(empty)}" if empty else "")

@@ -1,0 +1,177 @@
+"""The catalog of a dataset that a manifest describes, from its download as it was unpacked."""
+
+import re
+from collections import Counter, defaultdict
+from pathlib import Path
+
+from smarthome.data_manifests import Manifest, SmarthomeError, load_manifest
+from smarthome.preprocess.detection.box_files import holds_boxes
+from smarthome.preprocess.io.errors import first_few
+from smarthome.preprocess.io.sources import Source, find_files, only_copy
+from smarthome.preprocess.records import ClipInfo, DatasetInfo, ProtocolInfo
+
+from .protocols import Fields, apply_rules, read_list_file
+from .recordings import SYNTHETIC_MARKER, Catalog, Recording, listing_of, number_or_text
+from .segment_labels import LABEL_FORMATS, Segment, holds_labels
+
+Found = dict[str, list[Source]]  # every candidate file, by recording
+
+
+def scan_download(dataset: str, root: Path, source: str | None, skeletons: bool) -> Catalog:
+    """Without `skeletons`, their files are ignored, so that several releases need no choice."""
+    manifest, notes = load_manifest(dataset), list[str]()
+    root = root.absolute()
+    damaged: list[str] = []
+    files = list(find_files(root, damaged))
+    by_name = {file.name.lower(): file for file in files}
+    fields: dict[str, Fields] = {}
+    videos = _match(manifest, [f for f in files if not _is_depth(f, root)], manifest.video_suffixes, fields)
+    candidates = _skeleton_files(manifest, files) if skeletons else []
+    releases = {
+        release: found
+        for release, suffixes in manifest.skeleton_suffixes.items()
+        if (found := _match(manifest, candidates, suffixes, fields))
+    }
+    release = _choose_release(manifest, releases, source, root) if skeletons else ""
+    skeleton_files = releases.get(release, {})
+    names = sorted((videos.keys() | skeleton_files.keys()) - _unusable(manifest, by_name, notes))
+    if not names and skeletons:
+        raise SmarthomeError(
+            "\n".join([*damaged, f"{root}: no files of {manifest.name} here. Check --data and --dataset"])
+        )
+
+    if manifest.label_format not in ("", *LABEL_FORMATS):
+        raise SmarthomeError(f"{dataset}: label_format must be one of {', '.join(LABEL_FORMATS)}")
+    segments = LABEL_FORMATS[manifest.label_format](manifest, files, notes) if manifest.label_format else None
+    if segments is None:
+        labels = _labels(manifest, {name: fields[name] for name in names}, notes)
+        names = list(labels)
+    elif unlabelled := [name for name in names if not segments.get(name)]:
+        notes.append(f"{len(unlabelled)} recordings have no labels: {first_few(unlabelled)}")
+    parts, protocols = _protocols(manifest, {name: fields[name] for name in names}, by_name)
+
+    def clip(name: str, clip_id: str, label: str, segment: Segment | None = None) -> ClipInfo:
+        kept = {key: part for key, part in parts[name].items() if label in (manifest.protocols[key].classes or [label])}
+        start_s, end_s = (
+            (segment.start / manifest.frame_rate, segment.end / manifest.frame_rate) if segment else (None, None)
+        )
+        return ClipInfo(clip_id, label, fields[name].get("subject"), fields[name].get("camera"), start_s, end_s, kept)
+
+    recordings = [
+        Recording(
+            name,
+            [clip(name, name, labels[name])]
+            if segments is None
+            else [clip(name, f"{name}_{s.number:03d}", s.label, s) for s in segments.get(name, [])],
+            only_copy(skeleton_files[name]) if name in skeleton_files else None,
+            only_copy(videos[name]) if name in videos else None,
+            untrimmed=segments is not None,
+            parts={} if segments is None else parts[name],
+        )
+        for name in names
+    ]
+    return Catalog(
+        dataset=DatasetInfo(
+            name=manifest.name,
+            classes=manifest.classes,
+            protocols=protocols,
+            people=manifest.people,
+            anchors_s=[frames / manifest.frame_rate for frames in manifest.anchor_frames],
+            synthetic=_is_synthetic(recordings, files),
+            listing=listing_of(dataset),
+        ),
+        recordings=recordings,
+        origin=root,
+        skeleton_format=manifest.skeleton_format,
+        skeleton_source=release if len(manifest.skeleton_suffixes) > 1 else "",
+        layout=manifest.layout,
+        frame_rate=manifest.frame_rate,
+        class_counts=manifest.class_counts,
+        notes=notes,
+        damaged_archives=damaged,
+    )
+
+
+def _is_synthetic(recordings: list[Recording], files: list[Source]) -> bool:
+    """Sample clips have real clips' names, so the two must never be taken together."""
+    samples = tuple(str(file).removesuffix(file.name) for file in files if file.name == SYNTHETIC_MARKER)
+    kinds = {str(recording.skeleton or recording.video).startswith(samples) for recording in recordings}
+    if len(kinds) > 1:
+        raise SmarthomeError(f"{samples[0]}: these synthetic clips lie among real ones. Move them, or narrow --data")
+    return True in kinds
+
+
+def _is_depth(file: Source, root: Path) -> bool:
+    """Smarthome's depth videos have the very names of its RGB ones."""
+    folders = str(file).removeprefix(str(root)).replace("\\", "/").lower().split("/")[:-1]
+    return "depth" in folders or any("depth" in folder and "rgb" not in folder for folder in folders[-1:])
+
+
+def _skeleton_files(manifest: Manifest, files: list[Source]) -> list[Source]:
+    """Leave out label and box files, which some datasets name exactly as their skeletons."""
+    if manifest.label_format:
+        return [file for file in files if not holds_labels(manifest, file)]
+    return [file for file in files if not holds_boxes(file)]
+
+
+def _match(manifest: Manifest, files: list[Source], suffixes: list[str], fields: dict[str, Fields]) -> Found:
+    pattern, found = re.compile(manifest.pattern), defaultdict(list)
+    for file in files:
+        for suffix in suffixes:
+            if file.name.lower().endswith(suffix.lower()) and (match := pattern.fullmatch(file.name[: -len(suffix)])):
+                name = match.groupdict().get("id") or match.group()
+                fields[name] = {k: v if k == "label" else number_or_text(v) for k, v in match.groupdict().items()}
+                found[name].append(file)
+    return found
+
+
+def _choose_release(manifest: Manifest, releases: dict[str, Found], source: str | None, root: Path) -> str:
+    if source and source not in releases:
+        raise SmarthomeError(
+            f"{root}: no {source} skeletons of {manifest.name} here; found: {', '.join(releases) or 'none'}"
+        )
+    if not source and len(releases) > 1:
+        choices = " or ".join(f"--source {release}" for release in releases)
+        raise SmarthomeError(
+            f"{root}: holds several releases of the skeletons, which score differently. Pass {choices}"
+        )
+    return source or next(iter(releases), "")
+
+
+def _unusable(manifest: Manifest, by_name: dict[str, Source], notes: list[str]) -> set[str]:
+    lists = [by_name[name.lower()] for name in manifest.unusable_lists if name.lower() in by_name]
+    if manifest.unusable_lists and not lists:
+        notes.append(
+            f"{manifest.unusable_lists[0]} is missing, so the samples that the publishers call unusable are kept"
+        )
+    return {word for file in lists for word in file.text().split()}
+
+
+def _labels(manifest: Manifest, fields: dict[str, Fields], notes: list[str]) -> dict[str, str]:
+    labels, outside = {}, Counter[str]()
+    for name, values in fields.items():
+        action = values.get("action")
+        label = manifest.class_of(action) if isinstance(action, int) else values.get("label")
+        if label in manifest.classes:
+            labels[name] = str(label)
+        else:
+            outside[str(label or f"action {action}")] += 1
+    if outside:
+        notes.append(f"Left out {outside.total():,} clips of classes outside {manifest.name}: {first_few(outside)}")
+    return labels
+
+
+def _protocols(
+    manifest: Manifest, fields: dict[str, Fields], by_name: dict[str, Source]
+) -> tuple[dict[str, dict[str, str]], dict[str, ProtocolInfo]]:
+    parts: dict[str, dict[str, str]] = {name: {} for name in fields}
+    infos = {}
+    for key, protocol in manifest.protocols.items():
+        listed = by_name.get(protocol.list_file.lower())
+        for name, part in (read_list_file(listed) if listed else apply_rules(protocol, fields)).items():
+            if name in parts:
+                parts[name][key] = part
+        needs_list = protocol.list_file and not listed and protocol.train is None
+        unavailable = f"it needs {protocol.list_file} in the data folder" if needs_list else ""
+        infos[key] = ProtocolInfo(protocol.counts, manifest.published(key), unavailable)
+    return parts, infos

@@ -1,0 +1,59 @@
+"""A dataset as it lies on disk: its recordings, their files and their clips."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from smarthome.data_manifests import DATASETS, SmarthomeError, load_manifest
+from smarthome.preprocess.io.sources import Source
+from smarthome.preprocess.records import ClipInfo, DatasetInfo
+
+SYNTHETIC_MARKER = "SYNTHETIC.txt"
+
+
+@dataclass(frozen=True)
+class Recording:
+    id: str
+    clips: list[ClipInfo]
+    skeleton: Source | None = None
+    video: Source | None = None
+    untrimmed: bool = False
+    parts: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Catalog:
+    dataset: DatasetInfo
+    recordings: list[Recording]
+    origin: Path
+    skeleton_format: str = ""  # empty: told from each file
+    skeleton_source: str = ""  # the release, where the dataset has several
+    layout: str = ""
+    frame_rate: float | None = None  # None: each format's usual one
+    class_counts: dict[str, int] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    damaged_archives: list[str] = field(default_factory=list)  # each with its cause
+
+
+def is_clip_list(dataset: str) -> bool:
+    return dataset.lower().endswith(".csv")
+
+
+def dataset_name(dataset: str) -> str:
+    """The name under which `--dataset` is stored."""
+    if is_clip_list(dataset):
+        return Path(dataset).stem
+    if dataset in DATASETS or dataset.lower().endswith(".toml"):
+        return load_manifest(dataset).name
+    raise SmarthomeError(f"{dataset}: unknown dataset. Use {', '.join(DATASETS)}, a .csv clip list or a .toml manifest")
+
+
+def listing_of(dataset: str) -> str:
+    """A fingerprint of the user's own list or manifest, by which training notices an edit."""
+    return "" if dataset in DATASETS else Source(Path(dataset)).fingerprint().content
+
+
+def number_or_text(value: str | None) -> int | str | None:
+    """A spreadsheet may write subject 1 as 01 or 1.0; as two subjects, one person could both train and test."""
+    number = re.fullmatch(r"([0-9]{1,9})([.,]0+)?", value or "")
+    return int(number[1]) if number else value or None

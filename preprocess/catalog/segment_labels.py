@@ -1,0 +1,78 @@
+"""The labelled segments of untrimmed recordings."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from typing import NamedTuple
+
+from smarthome.data_manifests import Manifest, SmarthomeError
+from smarthome.preprocess.io.errors import errors_about, first_few
+from smarthome.preprocess.io.sources import ZIP_ERRORS, Source, only_copy
+
+
+class Segment(NamedTuple):
+    number: int  # its place in the recording's labels
+    label: str
+    start: int  # in frames
+    end: int  # exclusive
+
+
+Segments = dict[str, list[Segment]]
+
+
+def holds_labels(manifest: Manifest, file: Source) -> bool:
+    """PKU-MMD's label and skeleton files have the same names; only a label file has short lines."""
+    stem, _, suffix = file.name.rpartition(".")
+    if suffix.lower() not in ("txt", "label") or not re.fullmatch(manifest.pattern, stem):
+        return False
+    with errors_about(file, *ZIP_ERRORS), file.open() as content:
+        head = content.read(64)
+    if not head.strip():
+        return "label" in str(file).lower()
+    return suffix.lower() == "label" or len(head.strip().splitlines()[0]) < 48
+
+
+def _read_pku(manifest: Manifest, files: list[Source], notes: list[str]) -> Segments:
+    copies = defaultdict(list)
+    for file in files:
+        if holds_labels(manifest, file):
+            copies[file.name.rpartition(".")[0]].append(file)
+    segments: Segments = defaultdict(list)
+    for name, file in ((name, only_copy(found)) for name, found in copies.items()):
+        lines = (" ".join(re.findall(r'[^,;"\s]+', line)) for line in file.text().splitlines())
+        for number, line in enumerate(filter(None, lines)):
+            match = re.fullmatch(r"(\d{1,9}) (\d{1,9}) (\d{1,9}) \d+", line)
+            label = match and manifest.class_of(int(match[1]))
+            if not match or not label:
+                raise SmarthomeError(f"{file}: {line[:40]!r} is not action,start,end,confidence with a known action")
+            segments[name].append(Segment(number, label, int(match[2]), int(match[3])))
+    return _usable(segments, notes)
+
+
+def _read_utkinect(manifest: Manifest, files: list[Source], notes: list[str]) -> Segments:
+    copies = [file for file in files if file.name.lower() == "actionlabel.txt"]
+    if not copies:
+        raise SmarthomeError("actionLabel.txt: not found in the data folder")
+    file, segments, name = only_copy(copies), defaultdict[str, list[Segment]](list), ""
+    for line in filter(None, map(str.strip, file.text().splitlines())):
+        match = re.fullmatch(r"(\w+):\s*(\d{1,9}|NaN)\s+(\d{1,9}|NaN)", line)
+        if re.fullmatch(manifest.pattern, line):
+            name = line
+        elif match and name and match[1] in manifest.classes:
+            start, end = (0, 0) if "NaN" in match.groups() else (int(match[2]), int(match[3]) + 1)
+            segments[name].append(Segment(len(segments[name]), match[1], start, end))
+        else:
+            raise SmarthomeError(f"{file}: {line[:40]!r} is neither a recording's name nor 'action: start end'")
+    return _usable(segments, notes)
+
+
+def _usable(segments: Segments, notes: list[str]) -> Segments:
+    if spanless := [f"{s.label} in {name}" for name, found in segments.items() for s in found if s.end <= s.start]:
+        notes.append(f"Left out {len(spanless)} segments that do not end after they start: {first_few(spanless)}")
+    return {name: [segment for segment in found if segment.end > segment.start] for name, found in segments.items()}
+
+
+LABEL_FORMATS: dict[str, Callable[[Manifest, list[Source], list[str]], Segments]] = {
+    "pku": _read_pku,
+    "utkinect": _read_utkinect,
+}

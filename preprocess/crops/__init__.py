@@ -1,0 +1,1 @@
+"""Squares around the actor, cutting them, and hiding people in them."""

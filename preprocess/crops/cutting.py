@@ -1,0 +1,99 @@
+"""Cropping the spans of one video in a single pass over its frames."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from smarthome.data_manifests import Layout
+from smarthome.preprocess.detection.schema import Detections
+from smarthome.preprocess.detection.tracking import actor_boxes
+from smarthome.preprocess.settings import CropSettings
+from smarthome.preprocess.skeletons.schema import Skeleton
+from smarthome.preprocess.timing import Span, frames_in, overruns
+from smarthome.preprocess.video.decoding import Frame
+from smarthome.preprocess.video.jpeg import Encoder, decode_frames
+
+from . import privacy
+from .squares import cut_square, squares_around
+
+_PIECE_FRAMES = 64
+
+
+@dataclass
+class Crops:
+    """Consecutive frames of one span, in memory."""
+
+    span: int  # its place in the list of spans
+    size: int
+    flags: list[str]
+    times_s: list[float] = field(default_factory=list)
+    windows: list[np.ndarray] = field(default_factory=list)
+    jpegs: list[bytes] = field(default_factory=list)
+
+    def frames(self, indices: Sequence[int] | np.ndarray) -> np.ndarray:
+        return decode_frames(self.jpegs, list(indices), self.size)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {
+            "times_s": np.array(self.times_s),
+            "windows": np.array(self.windows),
+            "jpeg_bytes": np.array([len(jpeg) for jpeg in self.jpegs], np.int32),
+            "jpeg": np.frombuffer(b"".join(self.jpegs), np.uint8),
+        }
+
+
+class _OpenSpan:
+    def __init__(
+        self, number: int, frames: slice, start_s: float, detections: Detections, settings: CropSettings
+    ) -> None:
+        actors = actor_boxes(detections, settings.track, settings.people)
+        self.frames, self.encode, self.start_s = frames, Encoder(), start_s
+        self.windows = squares_around(actors, detections.whole_frame, settings)
+        self.piece = Crops(number, settings.size, ["no-person"] if np.isnan(actors).all() else [])
+
+    def take_piece(self) -> Crops:
+        piece, self.piece = self.piece, Crops(self.piece.span, self.piece.size, self.piece.flags)
+        return piece
+
+
+def crop_spans(
+    frames: Iterable[Frame],
+    detections: Detections,
+    spans: Sequence[Span],
+    settings: CropSettings,
+    figures: tuple[Skeleton, Layout] | None = None,
+    piece_frames: int | None = _PIECE_FRAMES,
+) -> Iterator[Crops]:
+    """Each span is tracked and cropped on its own, and comes in pieces, or whole if `piece_frames` is None."""
+    last = len(detections.times_s) - 1
+    ranges = [frames_in(detections.times_s, span) for span in spans]
+    waiting = deque(sorted(range(len(spans)), key=lambda number: ranges[number].start))
+    active: list[_OpenSpan] = []
+    for frame in frames:
+        index = min(frame.index, last)  # a count taken without decoding can be a frame or two short
+        while waiting and ranges[waiting[0]].start <= index:
+            number = waiting.popleft()
+            active.append(_OpenSpan(number, ranges[number], frame.time_s, detections.cut(spans[number]), settings))
+            active[-1].piece.flags += overruns(detections.times_s, spans[number])
+        for span in [span for span in active if span.frames.stop <= index]:
+            active.remove(span)
+            yield span.take_piece()
+        if not active and not waiting:
+            break
+        hidden = privacy.regions_to_hide(detections, frame.index) if settings.privacy and active else None
+        for span in active:
+            if len(span.piece.jpegs) == piece_frames:
+                yield span.take_piece()
+            window = span.windows[index - span.frames.start]
+            crop = cut_square(frame, window, settings.size)
+            if settings.privacy and hidden is not None:
+                privacy.hide(crop, window, hidden, settings.privacy)
+            if figures:
+                privacy.draw_figures(crop, window, *figures, index / max(last, 1))
+            span.piece.times_s.append(frame.time_s - span.start_s)
+            span.piece.windows.append(window)
+            span.piece.jpegs.append(span.encode(crop))
+    for span in active:
+        yield span.take_piece()

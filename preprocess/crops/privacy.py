@@ -1,0 +1,71 @@
+"""Hiding people in crops before they are stored. Where detection is in doubt, more is hidden."""
+
+import cv2
+import numpy as np
+
+from smarthome.data_manifests import Layout
+from smarthome.preprocess.detection import boxes
+from smarthome.preprocess.detection.schema import Detections
+from smarthome.preprocess.skeletons.schema import Skeleton, landmark
+
+from .squares import GREY
+
+_POSSIBLE_PERSON = 0.1
+_PADDING = 0.12  # of the box's longer side
+_CELLS = 8  # across the largest hidden region; a face is then two cells at the very most
+_TRUSTED_GAP_S = 2.0
+
+
+def regions_to_hide(detections: Detections, frame: int) -> np.ndarray:
+    """Boxes over everyone who may be in the frame: those at the keyframes around it, and all that moves between."""
+    examined, whole = detections.examined, detections.whole_frame[None]
+    before, after = examined.searchsorted(frame, "right") - 1, examined.searchsorted(frame)
+    if before < 0 or after == len(examined):
+        return whole
+    # One keyframe more on each side covers someone whom the detector misses for a moment.
+    around = examined[max(before - 1, 0) : after + 2].tolist()
+    found = [detections.at(key) for key in around]
+    start, end = int(examined[before]), int(examined[after])
+    # Anyone who was seen earlier and is missing now may still be there.
+    counts = detections.head_counts
+    someone_missing = min(counts[before], counts[after]) < max(1, counts[: after + 1].max())
+    if someone_missing or detections.times_s[end] - detections.times_s[start] > _TRUSTED_GAP_S:
+        return whole
+    people = np.concatenate([rows[rows[:, 4] >= _POSSIBLE_PERSON, :4] for rows in found])
+    regions = np.concatenate([people, detections.motion_in(start, end + 2)[:, 1:]])
+    return boxes.grown(regions, _PADDING * boxes.side(regions))
+
+
+def hide(crop: np.ndarray, window: np.ndarray, regions: np.ndarray, mode: str) -> None:
+    size = len(crop)
+    scale = size / (window[2] - window[0])
+    regions = (regions - np.tile(window[:2], 2)) * scale
+    if mode == "blur":
+        cells = int(np.clip(size * _CELLS / boxes.side(regions).max(), 1, 2 * _CELLS))
+        coarse = cv2.resize(crop, (cells, cells), interpolation=cv2.INTER_AREA)
+        cover = cv2.resize(coarse, (size, size), interpolation=cv2.INTER_CUBIC)
+    else:
+        cover = np.full_like(crop, GREY)
+    for x0, y0, x1, y1 in np.hstack([np.floor(regions[:, :2]), np.ceil(regions[:, 2:])]).clip(0, size).astype(int):
+        crop[y0:y1, x0:x1] = cover[y0:y1, x0:x1]
+
+
+def draw_figures(crop: np.ndarray, window: np.ndarray, skeleton: Skeleton, layout: Layout, moment: float) -> None:
+    """Stick figures from the 2D joints, at `moment` (0 to 1) of the clip."""
+    if skeleton.joints_px is None or not len(skeleton.times_s):
+        return
+    frame = round(moment * (len(skeleton.times_s) - 1))
+    scale = len(crop) / (window[2] - window[0])
+    for body in (skeleton.joints_px[frame, skeleton.present[frame]] - window[:2]) * scale:
+        draw_body(crop, body, layout, max(1, len(crop) // 85))
+
+
+def draw_body(image: np.ndarray, body_px: np.ndarray, layout: Layout, thickness: int) -> None:
+    for child, parent in layout.parents.items():
+        ends = np.stack([landmark(body_px, layout, name) for name in (child, parent)])
+        colour = (
+            (255, 140, 0) if child.startswith("left") else (0, 120, 255) if child.startswith("right") else (20, 20, 20)
+        )
+        if np.isfinite(ends).all():
+            start, end = ends.clip(-1e4, 1e4).round().astype(int).tolist()
+            cv2.line(image, start, end, colour, thickness, cv2.LINE_AA)

@@ -1,0 +1,103 @@
+"""detectron2's Mask R-CNN. Its own loaders can run code from a config or a checkpoint, so they are not used."""
+
+import io
+import pickle
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from smarthome.data_manifests import SmarthomeError
+from smarthome.preprocess.detection.keyframes import Detector
+from smarthome.preprocess.detection.schema import WEAKEST
+from smarthome.preprocess.io.errors import errors_about
+from smarthome.preprocess.io.sources import Source
+from smarthome.preprocess.io.weights import download, fill, load_tensors
+
+from . import WITHOUT_DOWNLOAD, Request
+from .tensors import as_rows, inference
+
+ZOO_MODEL = "COCO-InstanceSegmentation/mask_rcnn_R_50_FPN_3x.yaml"
+_PERSON = 0
+_ARRAY_PARTS = {
+    ("collections", "OrderedDict"),
+    ("_codecs", "encode"),
+    ("numpy", "ndarray"),
+    ("numpy", "dtype"),
+    ("numpy._core.multiarray", "_reconstruct"),
+    ("numpy._core.multiarray", "scalar"),
+    ("numpy._core.numeric", "_frombuffer"),
+}
+
+
+def load(request: Request, device: torch.device) -> Detector:
+    try:
+        from detectron2 import config, model_zoo, modeling
+        from detectron2.data.transforms import ResizeShortestEdge
+    except ModuleNotFoundError as error:
+        raise SmarthomeError(
+            "detectron2 is not installed: make its environment from environment-detectron2.yml"
+        ) from error
+    if request.config and not request.weights:
+        raise SmarthomeError("--config needs its --weights")
+    settings, origin = config.get_cfg(), request.config or Path(model_zoo.get_config_file(ZOO_MODEL))
+    with errors_about(origin, KeyError, ValueError, AssertionError):
+        for layer in read_config_layers(origin):
+            settings.merge_from_other_cfg(config.CfgNode(layer))
+        settings.MODEL.DEVICE, settings.MODEL.MASK_ON = str(device), False
+        settings.MODEL.ROI_HEADS.SCORE_THRESH_TEST = WEAKEST
+        network = modeling.build_model(settings).eval()
+    path = request.weights or _zoo_weights(model_zoo.get_checkpoint_url(ZOO_MODEL))
+    state = read_pickled_arrays(path) if path.suffix == ".pkl" else load_tensors(path)
+    fill(network, {key: state[key] for key in network.state_dict() if key in state}, path)  # less the mask head
+    side = request.resolution or settings.INPUT.MIN_SIZE_TEST
+    resize = ResizeShortestEdge([side, side], settings.INPUT.MAX_SIZE_TEST)
+
+    def as_input(image: np.ndarray) -> dict[str, Any]:
+        image = image[..., ::-1] if settings.INPUT.FORMAT == "BGR" else image
+        pixels = resize.get_transform(image).apply_image(image).astype(np.float32).transpose(2, 0, 1)
+        return {"image": torch.as_tensor(pixels), "height": image.shape[0], "width": image.shape[1]}
+
+    def detect(images: list[np.ndarray]) -> list[np.ndarray]:
+        inputs = [as_input(image) for image in images]
+        with inference(device):
+            groups = [[item] for item in inputs] if device.type == "cpu" else [inputs]
+            found = [item["instances"] for group in groups for item in network(group)]
+            return [as_rows(item.pred_boxes.tensor, item.scores, item.pred_classes == _PERSON) for item in found]
+
+    return detect
+
+
+def _zoo_weights(url: str) -> Path:
+    def is_genuine(path: Path) -> bool:
+        return bool(read_pickled_arrays(path))  # the zoo publishes no checksum
+
+    return download(url, url.rpartition("/")[2], is_genuine, WITHOUT_DOWNLOAD)
+
+
+def read_config_layers(path: Path, depth: int = 0) -> list[dict[str, Any]]:
+    """The file's settings, after those of the files that it names as its base."""
+    import yaml
+
+    with errors_about(path, yaml.YAMLError, RecursionError):
+        layer = yaml.safe_load(Source(path).text())
+        if not isinstance(layer, dict) or depth > 16:
+            raise SmarthomeError("not a detectron2 config, or its bases form a loop")
+    bases = layer.pop("_BASE_", [])
+    bases = bases if isinstance(bases, list) else [bases]
+    return [*(inner for base in bases for inner in read_config_layers(path.parent / str(base), depth + 1)), layer]
+
+
+class _ArraysOnly(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        module = module.replace("numpy.core", "numpy._core")
+        if (module, name) not in _ARRAY_PARTS:
+            raise SmarthomeError(f"it asks for {module}.{name}; code in a weights file is never run")
+        return super().find_class(module, name)
+
+
+def read_pickled_arrays(path: Path) -> dict[str, torch.Tensor]:
+    with errors_about(path, Exception):  # unpickling a damaged file can raise anything
+        content = _ArraysOnly(io.BytesIO(Source(path).read()), encoding="latin1").load()
+        return {key: torch.tensor(array) for key, array in content.get("model", content).items() if key[:2] != "__"}

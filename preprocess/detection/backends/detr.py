@@ -1,0 +1,66 @@
+"""DETR (Carion et al., 2020), through transformers."""
+
+import numpy as np
+import torch
+
+from smarthome.data_manifests import SmarthomeError
+from smarthome.preprocess.detection.keyframes import Detector
+from smarthome.preprocess.detection.schema import WEAKEST
+from smarthome.preprocess.io.errors import import_extra
+
+from . import Request
+from .tensors import as_rows, batches, inference
+
+MODEL = "facebook/detr-resnet-50"
+_MEAN, _DEVIATION = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
+
+
+def load(request: Request, device: torch.device) -> Detector:
+    transformers = import_extra("transformers", "detr")
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    origin = str(request.weights.parent if request.weights else MODEL)
+    try:
+        network, report = transformers.DetrForObjectDetection.from_pretrained(
+            origin, use_safetensors=True, output_loading_info=True
+        )
+    except Exception as error:  # the hub client, its HTTP library and safetensors each have their own
+        raise SmarthomeError(
+            f"could not load or download {origin}: {' '.join(str(error).split())[:300]}\n"
+            "Pass --weights FOLDER/model.safetensors (beside its config.json), "
+            "or choose another detector: --detector maskrcnn|pose, or --boxes DIR"
+        ) from error
+    person = {name: number for number, name in network.config.id2label.items()}.get("person")
+    if report["missing_keys"] or person is None:
+        raise SmarthomeError(f"{origin}: not a whole DETR with a class named person")
+    _fold_batch_norms(network)
+    network.eval().to(device, memory_format=torch.channels_last)
+    mean, deviation = (torch.tensor(values, device=device).view(3, 1, 1) for values in (_MEAN, _DEVIATION))
+
+    def detect(images: list[np.ndarray]) -> list[np.ndarray]:
+        size = torch.tensor(images[0].shape[1::-1], device=device)
+        found = []
+        with inference(device):
+            for batch in batches(images, device):
+                output = network(pixel_values=(batch - mean) / deviation)
+                scores = output.logits.float().softmax(-1)[..., person]
+                centres, sides = output.pred_boxes.float().split(2, -1)
+                corners = torch.cat([(centres - sides / 2) * size, (centres + sides / 2) * size], -1)
+                found += [as_rows(boxes, score, score >= WEAKEST) for boxes, score in zip(corners.cpu(), scores.cpu())]
+        return found
+
+    return detect
+
+
+@torch.no_grad()
+def _fold_batch_norms(network: torch.nn.Module) -> None:
+    """A frozen batch norm is a scale and a shift, which the convolution before it can do for free."""
+    for parent in list(network.modules()):
+        children = list(parent.named_children())
+        for (_, conv), (name, norm) in zip(children, children[1:]):  # noqa: RUF007
+            if isinstance(conv, torch.nn.Conv2d) and conv.bias is None and "FrozenBatchNorm" in type(norm).__name__:
+                state = norm.state_dict()
+                scale = state["weight"] * (state["running_var"] + 1e-5).rsqrt()
+                conv.weight = torch.nn.Parameter(conv.weight * scale.view(-1, 1, 1, 1))
+                conv.bias = torch.nn.Parameter(state["bias"] - state["running_mean"] * scale)
+                setattr(parent, name, torch.nn.Identity())

@@ -1,0 +1,53 @@
+"""torchvision's Mask R-CNN and SSD."""
+
+import numpy as np
+import torch
+from torchvision.models import detection
+
+from smarthome.preprocess.detection.keyframes import Detector
+from smarthome.preprocess.detection.schema import WEAKEST
+from smarthome.preprocess.io.weights import download, fill, load_tensors, sha256_of
+
+from . import WITHOUT_DOWNLOAD, Request
+from .tensors import as_rows, batches, inference
+
+_PERSON = 1
+_COCO = {"maskrcnn": detection.MaskRCNN_ResNet50_FPN_Weights.COCO_V1, "ssd": detection.SSD300_VGG16_Weights.COCO_V1}
+_KEYFRAME_PROPOSALS = 200  # a home has few people; the usual 1,000 cost more than the backbone
+
+
+def load(request: Request, device: torch.device) -> Detector:
+    url = _COCO[request.name].url
+    file_name = url.rpartition("/")[2]
+    checksum = file_name.removesuffix(".pth").rpartition("-")[2]  # the start of the file's SHA-256
+    path = request.weights or download(
+        url, file_name, lambda file: sha256_of(file).startswith(checksum), WITHOUT_DOWNLOAD
+    )
+    state = load_tensors(path)
+    if request.name == "ssd":
+        network = detection.ssd300_vgg16(weights=None, weights_backbone=None, score_thresh=WEAKEST)
+        fill(network, state, path)
+    else:
+        network = _mask_rcnn(state, request.resolution)
+        fill(network, state, path)
+        network.roi_heads.mask_roi_pool = None  # boxes only
+        if sha256_of(path).startswith(checksum):  # as torchvision does: these weights were trained without an epsilon
+            for module in network.modules():
+                if isinstance(module, torch.nn.BatchNorm2d):
+                    module.eps = 1e-30
+    network.eval().to(device)
+
+    def detect(images: list[np.ndarray]) -> list[np.ndarray]:
+        with inference(device):
+            found = [item for batch in batches(images, device) for item in network(list(batch / 255))]
+            return [as_rows(item["boxes"], item["scores"], item["labels"] == _PERSON) for item in found]
+
+    return detect
+
+
+def _mask_rcnn(state: dict[str, torch.Tensor], resolution: int | None) -> detection.MaskRCNN:
+    is_v2 = "roi_heads.box_head.0.0.weight" in state
+    build = detection.maskrcnn_resnet50_fpn_v2 if is_v2 else detection.maskrcnn_resnet50_fpn
+    classes = len(state.get("roi_heads.box_predictor.cls_score.bias", range(91)))
+    modest = {"min_size": resolution, "rpn_post_nms_top_n_test": _KEYFRAME_PROPOSALS} if resolution else {}
+    return build(weights=None, weights_backbone=None, num_classes=classes, box_score_thresh=WEAKEST, **modest)

@@ -1,0 +1,59 @@
+"""Person boxes in the JSON format that Smarthome's authors publish."""
+
+import re
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from smarthome.data_manifests import SmarthomeError
+from smarthome.preprocess.io import limits
+from smarthome.preprocess.io.errors import errors_about
+from smarthome.preprocess.io.sources import ZIP_ERRORS, Source, find_files, only_copy
+
+
+class _Box(msgspec.Struct):
+    score: float
+    rect: tuple[float, float, float, float]
+
+
+def holds_boxes(file: Source) -> bool:
+    """Box files are named exactly as Smarthome's v1.1 skeletons, but their keys are frame numbers."""
+    if not file.name.lower().endswith(".json"):
+        return False
+    with errors_about(file, *ZIP_ERRORS), file.open() as content:
+        return re.match(rb'\W*\{\s*("\d+"|\})', content.read(64)) is not None
+
+
+def read_boxes(source: Source) -> dict[int, np.ndarray]:
+    """Rows of x0, y0, x1, y1, score, for each frame that the file has a key for."""
+    with errors_about(source, ValueError, msgspec.DecodeError, RecursionError):
+        keyed = msgspec.json.decode(source.text(), type=dict[str, list[_Box]])
+        rows = np.array([(*box.rect, box.score) for found in keyed.values() for box in found]).reshape(-1, 5)
+        limits.refuse_above(np.abs(rows).max(initial=0), limits.COORDINATE, "as a coordinate")
+        if not all(map(str.isdecimal, keyed)) or (rows[:, 2:] < 0).any() or (rows[:, 4] > 1.001).any():
+            raise SmarthomeError("expected frame numbers as keys, rect as [x, y, width, height] and scores from 0 to 1")
+        rows[:, 2:4] += rows[:, :2]
+        return dict(
+            zip(map(int, keyed), np.split(rows, np.cumsum([len(found) for found in keyed.values()], dtype=int)))
+        )
+
+
+def find_box_files(folder: Path) -> dict[str, list[Source]]:
+    """By stem. Skeletons of the same names may lie in the same folders."""
+    found: dict[str, list[Source]] = {}
+    for file in find_files(folder.absolute()):
+        if file.name.lower().endswith(".json"):
+            found.setdefault(file.name[: -len(".json")], []).append(file)
+    if not found:
+        raise SmarthomeError(f"{folder}: holds no .json box files")
+    return found
+
+
+def box_file_for(found: dict[str, list[Source]], clip_id: str, video: Source) -> Source | None:
+    copies = found.get(clip_id) or found.get(Path(video.name).stem)
+    if copies and len(copies) > 1:
+        copies = [copy for copy in copies if holds_boxes(copy)]
+        # Videos that share a stem keep their boxes in folders of the same names.
+        copies = [copy for copy in copies if copy.path.parent.name == video.path.parent.name] or copies
+    return only_copy(copies) if copies else None

@@ -1,0 +1,1 @@
+"""Input files, atomic writes, tables, limits, weight downloads and errors."""

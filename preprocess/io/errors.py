@@ -1,0 +1,42 @@
+"""How notes and faults reach the user."""
+
+import importlib
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from types import ModuleType
+
+from smarthome.data_manifests import SmarthomeError
+
+log = logging.getLogger("smarthome")
+
+
+@contextmanager
+def errors_about(file: object, *causes: type[BaseException]) -> Iterator[None]:
+    """Put the file's name on our own errors, and on those that reading it is expected to cause."""
+    expected: tuple[type[BaseException], ...] = (SmarthomeError, OSError, *causes)
+    try:
+        yield
+    except expected as error:
+        if isinstance(error, SmarthomeError) and str(error).startswith(f"{file}: "):
+            raise
+        raise SmarthomeError(f"{file}: {_cause(error)}") from error
+
+
+def _cause(error: BaseException) -> str:
+    if isinstance(error, UnicodeDecodeError):
+        return "not UTF-8 text; save it as UTF-8 (in a spreadsheet: CSV UTF-8)"
+    return getattr(error, "strerror", None) or str(error) or type(error).__name__
+
+
+def first_few(items: Iterable[object], count: int = 3, separator: str = ", ") -> str:
+    names = [str(item) for item in items]
+    rest = [f"and {len(names) - count:,} more"] if len(names) > count else []
+    return separator.join(names[:count] + rest)
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise SmarthomeError(f"{error.name} is not installed: in the checkout, run pip install '.[{extra}]'") from error

@@ -1,0 +1,1 @@
+"""The skeleton schema, file readers and view normalisation."""

@@ -1,0 +1,39 @@
+"""Signs that a skeleton was not read as it was meant: wrong units, joint order or up axis."""
+
+import numpy as np
+
+from smarthome.data_manifests import Layout
+
+from .schema import Skeleton, landmark
+
+_FRAMES_LOOKED_AT = 8
+
+ADVICE = {
+    "units": "the torso is not 0.15 to 1.2 long, so the coordinates are not in metres",
+    "joint-order": "the bones span the whole body, so the joints are not in the layout's order",
+    "up-axis": "the spine never points along +y: right for someone who lies throughout, else the up axis is wrong",
+}
+
+
+def implausibilities(skeleton: Skeleton, layout: Layout) -> list[str]:
+    """Keys of ADVICE, for the skeleton as it was read."""
+    frames = np.flatnonzero(skeleton.present[:, 0])
+    if not len(frames):
+        return []
+    body = skeleton.joints[frames[:: -(-len(frames) // _FRAMES_LOOKED_AT)], 0]
+    spine = landmark(body, layout, "neck") - landmark(body, layout, "pelvis")
+    spine_length = np.linalg.norm(spine, axis=-1)
+    # In a real body, joined joints are far nearer to each other than two joints picked at random.
+    bones = np.array(
+        [[layout.joints.index(end) for end in bone] for bone in layout.parents.items() if {*bone} <= {*layout.joints}]
+    )
+    bone_length = np.linalg.norm(body[:, bones[:, 0]] - body[:, bones[:, 1]], axis=-1).mean()
+    any_length = np.linalg.norm(body[:, :, None] - body[:, None], axis=-1).mean()
+    is_3d = body.shape[-1] == 3
+    up = spine[:, 1] if is_3d else -spine[:, 1]  # pixels count downwards
+    found = {
+        "units": is_3d and not 0.15 <= spine_length.mean() <= 1.2,
+        "joint-order": bone_length > 0.8 * any_length,
+        "up-axis": not (up > 0.5 * spine_length).any(),
+    }
+    return [name for name, holds in found.items() if holds]

@@ -1,0 +1,60 @@
+"""Skeleton file formats. A reader turns a file's bytes and the frame rate into a Skeleton."""
+
+import io
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+
+from smarthome.data_manifests import SmarthomeError
+from smarthome.preprocess.io.errors import errors_about
+from smarthome.preprocess.io.sources import Source
+from smarthome.preprocess.skeletons.schema import Skeleton
+
+from . import arrays, lcrnet, ntu, text_rows
+
+
+@dataclass(frozen=True)
+class Format:
+    read: Callable[[bytes, float], Skeleton]
+    layout: str = ""  # empty where the file does not tell
+    frame_rate: float = 30.0
+    body_centred: bool = False  # otherwise in the sensor's space
+
+
+FORMATS = {
+    "lcrnet": Format(lcrnet.read, "lcrnet13", 20, body_centred=True),
+    "ntu": Format(ntu.read, "kinect25"),
+    "pku": Format(text_rows.read_pku, "kinect25"),
+    "utkinect": Format(text_rows.read_utkinect, "kinect20", 60),
+    "nucla": Format(arrays.read_nucla, "kinect20"),
+    "utd": Format(arrays.read_utd, "kinect20-utd"),
+    "npy": Format(arrays.read_npy),
+}
+SUFFIXES = (".json", ".skeleton", ".txt", ".mat", ".npy")
+
+
+def read_skeleton(source: Source, name: str = "", frame_rate: float | None = None) -> tuple[Skeleton, Format]:
+    """Read a file of the named format or, without a name, of the format that its content shows."""
+    data = source.read().removeprefix(b"\xef\xbb\xbf")
+    with errors_about(source, ValueError, msgspec.DecodeError, RecursionError), np.errstate(all="ignore"):
+        if not data or data.isspace():
+            raise SmarthomeError("the file is empty")
+        if name and name not in FORMATS:
+            raise SmarthomeError(f"unknown skeleton format {name}; use one of {', '.join(FORMATS)}")
+        format = FORMATS[name or _recognise(data)]
+        return format.read(data, frame_rate or format.frame_rate), format
+
+
+def _recognise(data: bytes) -> str:
+    if data.startswith(b"\x93NUMPY"):
+        return "npy"
+    if data.startswith(b"MATLAB"):
+        return "utd"
+    if data[:64].lstrip().startswith(b"{"):
+        return "nucla" if b'"skeletons"' in data else "lcrnet"
+    first = next(line.strip() for line in io.BytesIO(data) if line.strip())
+    if name := "ntu" if first.isdigit() else {61: "utkinect", 150: "pku"}.get(len(first.split())):
+        return name
+    raise SmarthomeError("not a skeleton file of any supported format; see docs/your-data.md")

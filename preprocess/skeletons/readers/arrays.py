@@ -1,0 +1,100 @@
+"""Formats that hold one plain array: NumPy, N-UCLA's JSON and UTD-MHAD's MATLAB files."""
+
+import io
+import math
+import struct
+import tokenize
+import zlib
+
+import msgspec
+import numpy as np
+
+from smarthome.data_manifests import SmarthomeError
+from smarthome.preprocess.io import limits
+from smarthome.preprocess.skeletons.schema import Skeleton, from_observations
+
+
+def read_npy(data: bytes, frame_rate: float) -> Skeleton:
+    joints = _load_npy(data).astype(np.float64)
+    if joints.ndim not in (3, 4) or joints.shape[-1] not in (2, 3) or 0 in joints.shape[1:]:
+        raise SmarthomeError(f"its shape is {joints.shape}; expected frames x joints x 2 or 3")
+    joints = joints if joints.ndim == 4 else joints[:, None]
+    limits.refuse_above(joints.shape[1], limits.BODIES_PER_FRAME, "persons")
+    times_s = np.arange(len(joints)) / frame_rate
+    if joints.shape[-1] == 3:
+        third, reach = np.nan_to_num(joints[..., 2]), np.abs(np.nan_to_num(joints[..., :2])).max(initial=0)
+        if reach > 20 and ((third >= 0) & (third <= 1)).all():
+            raise SmarthomeError("it looks like pixels with a score; save only x and y: array[..., :2]")
+        return from_observations(times_s, joints)
+    joints[~joints.any(-1)] = np.nan  # pose estimators put a joint that they did not find at (0, 0)
+    return from_observations(times_s, joints, joints_px=joints)
+
+
+def _load_npy(data: bytes) -> np.ndarray:
+    """Not np.load, which allocates whatever the header claims before it looks at the data."""
+    file = io.BytesIO(data)
+    major, _ = np.lib.format.read_magic(file)
+    read_header = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
+    try:
+        shape, fortran, dtype = read_header(file)
+    except (SyntaxError, TypeError, tokenize.TokenError) as error:
+        raise SmarthomeError("its header is damaged") from error
+    if dtype.kind not in "fiu":
+        raise SmarthomeError(f"it holds {dtype} values, not numbers")
+    if min(shape, default=0) < 0 or math.prod(shape) * dtype.itemsize != len(data) - file.tell():
+        raise SmarthomeError(f"it is truncated or damaged: its data does not fill the shape {shape}")
+    return np.frombuffer(data, dtype, offset=file.tell()).reshape(shape, order="F" if fortran else "C")
+
+
+class _NuclaFile(msgspec.Struct):
+    skeletons: list[list[tuple[float, float, float]]]
+
+
+def read_nucla(data: bytes, frame_rate: float) -> Skeleton:
+    frames = msgspec.json.decode(data, type=_NuclaFile).skeletons
+    if any(len(frame) != 20 for frame in frames):
+        raise SmarthomeError("expected 20 joints in every frame")
+    return from_observations(np.arange(len(frames)) / frame_rate, np.array(frames).reshape(-1, 1, 20, 3))
+
+
+_MAT_HEADER_BYTES, _MAT_DOUBLE, _MAT_SINGLE, _MAT_COMPRESSED = 128, 9, 7, 15
+
+
+def read_utd(data: bytes, frame_rate: float) -> Skeleton:
+    """Reads the one variable directly: SciPy's general loader can crash the process on a damaged file."""
+    if data[126:_MAT_HEADER_BYTES] != b"IM":
+        raise SmarthomeError("not a little-endian MATLAB 5 file")
+    try:
+        variables = {fields[2][1]: fields for fields in map(_mat_variable, _mat_elements(data[_MAT_HEADER_BYTES:]))}
+        _, (_, dimensions), _, (kind, values) = variables[b"d_skel"]
+        shape = np.frombuffer(dimensions, "<i4")
+        array = np.frombuffer(values, {_MAT_DOUBLE: "<f8", _MAT_SINGLE: "<f4"}[kind]).reshape(shape, order="F")
+    except (struct.error, zlib.error, LookupError, ValueError) as error:
+        raise SmarthomeError("it is damaged, or has no floating-point variable d_skel") from error
+    if array.shape[:2] != (20, 3) or array.ndim > 3:
+        raise SmarthomeError(f"d_skel is {array.shape}; expected 20 x 3 x frames")
+    joints = np.atleast_3d(array).transpose(2, 0, 1)[:, None]  # (frames, 1, joints, xyz)
+    return from_observations(np.arange(len(joints)) / frame_rate, joints)
+
+
+def _mat_elements(data: bytes) -> list[tuple[int, bytes]]:
+    elements, at = [], 0
+    while at < len(data):
+        kind, size = struct.unpack_from("<II", data, at)
+        if kind >> 16:  # up to four bytes are packed into the tag itself
+            elements.append((kind & 0xFFFF, data[at + 4 : at + 4 + (kind >> 16)]))
+            at += 8
+        else:
+            elements.append((kind, data[at + 8 : at + 8 + size]))
+            at += 8 + size + (0 if kind == _MAT_COMPRESSED else -size % 8)
+    return elements
+
+
+def _mat_variable(element: tuple[int, bytes]) -> list[tuple[int, bytes]]:
+    kind, content = element
+    if kind == _MAT_COMPRESSED:
+        inflater = zlib.decompressobj()
+        content = _mat_elements(inflater.decompress(content, limits.DATA_FILE_BYTES))[0][1]
+        if not inflater.eof:
+            raise ValueError("truncated, or too large")
+    return _mat_elements(content)

@@ -1,0 +1,47 @@
+"""Untrimmed recordings with a line of numbers for each frame: PKU-MMD and UTKinect."""
+
+import numpy as np
+
+from smarthome.data_manifests import SmarthomeError
+from smarthome.preprocess.io import limits
+from smarthome.preprocess.skeletons.schema import Skeleton, from_observations
+
+_SWAP_MARGIN_M = 0.3
+
+
+def read_pku(data: bytes, frame_rate: float) -> Skeleton:
+    joints = _rows(data, 150).reshape(-1, 2, 25, 3)  # (frames, persons, joints, xyz)
+    return from_observations(np.arange(len(joints)) / frame_rate, _keep_slots(joints))
+
+
+def read_utkinect(data: bytes, frame_rate: float) -> Skeleton:
+    rows = _rows(data, 61)
+    ids = rows[:, 0]
+    if not (np.diff(ids, prepend=0) >= 0).all():
+        raise SmarthomeError("the frame ids in the first column do not rise")
+    limits.refuse_above(ids[-1], limits.FRAMES, "as a frame id")
+    return from_observations(ids / frame_rate, rows[:, 1:].reshape(-1, 1, 20, 3))  # (frames, 1, joints, xyz)
+
+
+def _rows(data: bytes, width: int) -> np.ndarray:
+    lines = data.splitlines()
+    limits.refuse_above(len(lines), limits.FRAMES, "frames")
+    try:
+        rows = np.loadtxt(lines, ndmin=2, comments=None)
+    except ValueError as error:
+        raise SmarthomeError(f"expected {width} numbers on each line: {str(error).partition(';')[0]}") from error
+    if rows.shape[1] != width:
+        raise SmarthomeError(f"expected {width} numbers on each line, found {rows.shape[1]}")
+    return rows
+
+
+def _keep_slots(joints: np.ndarray) -> np.ndarray:
+    """The file has no ids. While two persons stay in view, undo any exchange of their places in the line."""
+    both = np.count_nonzero(joints, (2, 3)).min(1) > 0
+    pelvis = joints[:, :, 0]
+    kept = np.linalg.norm(pelvis[1:] - pelvis[:-1], axis=-1).mean(1)
+    crossed = np.linalg.norm(pelvis[1:] - pelvis[:-1, ::-1], axis=-1).mean(1)
+    exchanges = np.cumsum(np.r_[False, both[1:] & both[:-1] & (crossed + _SWAP_MARGIN_M < kept)])
+    swapped = (exchanges - np.maximum.accumulate(np.where(both, 0, exchanges))) % 2 == 1
+    joints[swapped] = joints[swapped, ::-1]
+    return joints

@@ -1,0 +1,157 @@
+"""View normalisation. Axes: y up, z away from the camera. See docs/methods.md."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from smarthome.data_manifests import Layout, SmarthomeError
+
+from .schema import Skeleton, landmark
+
+_TORSO = ("left_shoulder", "right_shoulder", "left_hip", "right_hip")
+_TRACKED = 0.75  # Kinect's inferred joints have confidence 0.5
+_OPENING_FRAMES = 5
+_GLITCH = np.radians(30)
+# The paper's roll holds fully up to the first angle, and not at all from the second.
+_TRUST = np.radians([45, 70])
+_MOST_TIPPED = np.radians(20)
+
+
+class _Actor:
+    """The actor's landmarks, on the frames where the actor is present."""
+
+    def __init__(self, skeleton: Skeleton, layout: Layout) -> None:
+        self.frames = np.flatnonzero(skeleton.present[:, 0])
+        self.layout = layout
+        self.joints = skeleton.joints[self.frames, 0].astype(np.float64)
+        self._landmarks: dict[str, np.ndarray] = {}
+        torso = [layout.joints.index(name) for name in _TORSO]
+        confidence = skeleton.confidence[self.frames, 0][:, torso].min(-1)
+        self.opening = np.flatnonzero(confidence >= min(_TRACKED, confidence.max()))[:_OPENING_FRAMES]
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name not in self._landmarks:
+            self._landmarks[name] = landmark(self.joints, self.layout, name)
+        return self._landmarks[name]
+
+    def line(self, part: str) -> np.ndarray:
+        return self[f"right_{part}"] - self[f"left_{part}"]
+
+    def chest(self) -> np.ndarray:
+        return (self["right_shoulder"] + self["right_hip"]) / 2 - self["left_shoulder"]
+
+    def first_sound_frame(self, across: np.ndarray) -> int:
+        """The first well-observed frame whose heading agrees with the frames after it."""
+        heading = _heading(across[self.opening])
+        apart = np.abs(np.angle(np.exp(1j * (heading[:, None] - heading))))
+        typical = apart.sum(1).round(4).argmin()
+        return int(self.opening[np.argmax(apart[typical] <= _GLITCH)])
+
+
+def normalise(skeleton: Skeleton, layout: Layout, view: str | None, centre: bool) -> Skeleton:
+    """Put the actor's first pelvis at the origin if `centre`, then apply the view to all persons alike."""
+    if skeleton.joints.shape[-1] == 2:
+        if view:
+            raise SmarthomeError("2D skeletons cannot be rotated; prepare them without --rotate")
+        return skeleton
+    if not skeleton.present[:, 0].any() or not (view or centre):
+        return skeleton
+    joints = skeleton.joints
+    if centre:
+        joints = joints - landmark(joints[skeleton.present[:, 0].argmax(), 0], layout, "pelvis")
+    if view:
+        joints = VIEWS[view](joints, _Actor(replace(skeleton, joints=joints), layout))
+    return replace(skeleton, joints=(joints * skeleton.present[..., None, None]).astype(np.float32, copy=False))
+
+
+def _paper(joints: np.ndarray, actor: _Actor) -> np.ndarray:
+    chest = actor.chest()
+    yaw = _about_y(_heading(chest[actor.first_sound_frame(chest)]))
+    shoulders, hips = actor.line("shoulder") @ yaw.T, actor.line("hip") @ yaw.T
+    spine = (actor["neck"] - actor["pelvis"]) @ yaw.T
+    roll = (_slope(shoulders) + _slope(hips)) / 2
+
+    lean = np.arctan2(np.hypot(spine[:, 0], spine[:, 2]), spine[:, 1])
+    askew = [np.arctan2(np.abs(line[:, 1:]).max(-1), np.abs(line[:, 0])) for line in (shoulders, hips)]
+    trust = np.interp(np.max([lean, *askew], axis=0), _TRUST, [1, 0])
+    # The camera's own roll shows best where the body is most upright; a fall's angles must not be carried.
+    trusted = trust == 1
+    carried = np.median(roll[trusted & (lean <= np.median(lean[trusted]) + 1e-5)]) if trusted.any() else 0.0
+    # Side-on, the formula amplifies noise, so it may move the angle only as far as the spine bears it out.
+    spine_roll = np.arctan2(-spine[:, 0], spine[:, 1])
+    borne_out = np.clip(roll, np.minimum(carried, spine_roll), np.maximum(carried, spine_roll))
+    blended = carried + trust * (borne_out - carried)
+    blended = np.clip(blended, np.minimum(spine_roll, 0) - _MOST_TIPPED, np.maximum(spine_roll, 0) + _MOST_TIPPED)
+    angles = np.full(len(joints), carried)
+    angles[actor.frames] = np.where(trusted, roll, blended)
+
+    pelvis = actor["pelvis"] @ yaw.T
+    pivot = np.stack([np.interp(np.arange(len(joints)), actor.frames, axis) for axis in pelvis.T], -1)
+    unroll = _about_z(-angles)
+    return _move(joints, unroll @ yaw, pivot - np.einsum("fij,fj->fi", unroll, pivot))
+
+
+def _literal(joints: np.ndarray, actor: _Actor) -> np.ndarray:
+    yaw = _about_y(_slope(actor.chest()[:1, ::2])[0])
+    angles = np.zeros(len(joints))
+    angles[actor.frames] = (_slope(actor.line("shoulder") @ yaw.T) + _slope(actor.line("hip") @ yaw.T)) / 2
+    return _move(joints, _about_z(-angles) @ yaw)
+
+
+def _shoulders(joints: np.ndarray, actor: _Actor) -> np.ndarray:
+    line = actor.line("shoulder")
+    return _move(joints, _about_y(_heading(line[actor.first_sound_frame(line)])))
+
+
+def _ntu(joints: np.ndarray, actor: _Actor) -> np.ndarray:
+    line = actor.line("shoulder")
+    frame = actor.first_sound_frame(line)
+    origin = actor["spine"][frame]
+    y = origin - actor["pelvis"][frame]
+    z = np.cross(-line[frame], y)
+    axes = np.stack([np.cross(y, z), y, z])
+    lengths = np.linalg.norm(axes, axis=1, keepdims=True)
+    rotation = axes / lengths if lengths.min() > 1e-9 else np.eye(3)  # a collapsed torso has no axes
+    return _move(joints, rotation, -rotation @ origin)
+
+
+VIEWS: dict[str, Callable[[np.ndarray, _Actor], np.ndarray]] = {
+    "paper": _paper,
+    "literal": _literal,
+    "ntu": _ntu,
+    "shoulders": _shoulders,
+}
+
+
+def _heading(across: np.ndarray) -> np.ndarray:
+    return np.arctan2(across[..., 2], across[..., 0])
+
+
+def _slope(line: np.ndarray) -> np.ndarray:
+    """arctan(dy / dx), also where dx is 0."""
+    return np.arctan2(np.where(line[:, 0] < 0, -line[:, 1], line[:, 1]), np.abs(line[:, 0]))
+
+
+def _about_y(heading: np.ndarray) -> np.ndarray:
+    """The rotation that turns this heading onto +x."""
+    cos, sin = np.cos(heading), np.sin(heading)
+    return np.array([[cos, 0, sin], [0, 1, 0], [-sin, 0, cos]])
+
+
+def _about_z(angles: np.ndarray) -> np.ndarray:
+    matrices = np.zeros((len(angles), 3, 3))
+    matrices[:, 0, 0] = matrices[:, 1, 1] = np.cos(angles)
+    matrices[:, 1, 0] = np.sin(angles)
+    matrices[:, 0, 1] = -matrices[:, 1, 0]
+    matrices[:, 2, 2] = 1
+    return matrices
+
+
+def _move(joints: np.ndarray, rotation: np.ndarray, shift: np.ndarray | None = None) -> np.ndarray:
+    """One rigid motion, or one for each frame."""
+    points = joints.reshape(len(joints), -1, 3)  # (frames, persons * joints, 3)
+    moved = points @ np.ascontiguousarray(rotation.swapaxes(-1, -2), np.float32)
+    if shift is not None:
+        moved += shift[..., None, :].astype(np.float32)
+    return moved.reshape(joints.shape)

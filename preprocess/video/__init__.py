@@ -1,0 +1,1 @@
+"""Containers, decoding, encoding and JPEG."""

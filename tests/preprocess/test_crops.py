@@ -1,0 +1,138 @@
+import json
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+import simplejpeg
+
+from smarthome.preprocess import open_shards
+from smarthome.preprocess.crops.squares import cut_square
+from smarthome.preprocess.io.sources import Source
+from smarthome.preprocess.video import decoding
+from smarthome.preprocess.video.encoding import write_video
+from smarthome.preprocess.video.jpeg import Encoder
+from tests.helpers import block_clip, clip_list, content_of, prep, psnr
+
+WALK = [(10 + 4 * n, 30) for n in range(20)]
+
+
+def on_a_canvas(image, window, size):
+    x0, y0, x1, y1 = np.array(window) + 1000
+    square = cv2.copyMakeBorder(image, *[1000] * 4, cv2.BORDER_CONSTANT, value=(128, 128, 128))[y0:y1, x0:x1]
+    return cv2.resize(square, (size, size), interpolation=cv2.INTER_AREA if len(square) > size else cv2.INTER_LINEAR)
+
+
+def cropped(*options, places=WALK, name="full"):
+    block_clip("a", places)
+    prep("crops", *clip_list("label,video", "walk,a.mp4"), "--boxes", "boxes", *options)
+    return open_shards(f"shards/own/crops/{name}")["a"]
+
+
+def test_the_full_crop_is_the_square_around_the_union_and_grey_outside_the_frame():
+    clip = cropped()
+    assert clip.windows.tolist() == [[10, 2, 106, 98]] * 20 and clip.frames([3, 3, -1]).shape == (3, 256, 256, 3)
+    wide = cropped("--min-side", 200, "--size", 100, "--name", "wide", name="wide")
+    assert wide.windows[0].tolist() == [-42, -50, 158, 150]
+    assert np.abs(wide.frames([0])[0, :16].astype(int) - 128).max() <= 1
+
+
+def test_a_per_frame_crop_has_its_margin_and_keeps_frames_without_a_box():
+    clip = cropped("--mode", "frame", places=[*WALK[:5], None, *WALK[6:]], name="frame")
+    assert len(clip.windows) == 20 and clip.windows[0].tolist() == [-4, 26, 44, 74]
+
+
+def test_a_clip_with_nobody_keeps_the_whole_frame_and_is_flagged():
+    clip = cropped(places=[None] * 5)
+    assert clip.windows[0].tolist() == [0, -20, 160, 140] and clip.flags == ["no-person"]
+    assert "a.png" in prep("preview", "--dataset", "own.csv", "--flagged").stdout
+
+
+def test_segments_are_cropped_on_their_own_spans_in_one_pass(monkeypatch):
+    block_clip("a", WALK)
+    passes, read = [], decoding.read_frames
+    monkeypatch.setattr(decoding, "read_frames", lambda source: passes.append(source) or read(source))
+    prep("crops", *clip_list("id,label,video,start_s,end_s", "x,a,a.mp4,0,0.25", "y,b,a.mp4,0.2,1"), "--boxes", "boxes")
+    clips = open_shards("shards/own/crops/full")
+    assert [(len(clip.times_s), clip.windows[0].tolist()) for clip in clips.values()] == [
+        (5, [8, 30, 48, 70]),
+        (16, [26, 10, 106, 90]),
+    ]
+    assert len(passes) == len(open_shards("shards/own/detections/imported").records) == 1
+
+
+def test_crops_do_not_depend_on_the_label():
+    cropped()
+    prep("crops", *clip_list("label,video", "sit,a.mp4", name="other.csv"), "--boxes", "boxes")
+    assert content_of("shards/own/crops/full")["a"][2] == content_of("shards/other/crops/full")["a"][2]
+
+
+@pytest.mark.parametrize(
+    "window", [(100, 20, 500, 420), (-37, -60, 664, 641), (401, 301, 702, 602), (51, 33, 152, 134)]
+)
+@pytest.mark.parametrize("size", [256, 112])
+def test_cutting_a_real_frame_matches_a_padded_canvas_and_an_area_resize(real, window, size):
+    frame = next(decoding.read_frames(Source(real / "home_videos/s3_adl_19.mp4")))
+    assert psnr(cut_square(frame, np.array(window), size), on_a_canvas(frame.rgb(), window, size)) > 41
+
+
+def test_every_stored_frame_of_a_real_video_keeps_40_db(real):
+    path = real / "home_videos/s2_fall_13.mp4"
+    prep("crops", *clip_list("label,video", f"any,{path}"), "--boxes", path.parent / "boxes")
+    clip = open_shards("shards/own/crops/full")[path.stem]
+    pairs = zip(decoding.read_frames(Source(path)), clip.frames(slice(None)), strict=True)
+    assert min(psnr(stored, on_a_canvas(frame.rgb(), clip.windows[0], 256)) for frame, stored in pairs) >= 40
+
+
+def test_quality_rises_at_once_when_the_picture_gets_harder():
+    encode, noise = Encoder(), np.random.default_rng(0).integers(0, 255, (64, 64, 3), np.uint8)
+    for image in (noise * 0, noise * 0, cv2.blur(noise, (3, 3)), noise):
+        assert psnr(simplejpeg.decode_jpeg(encode(image)), image) >= 40
+
+
+def detail(image):
+    return np.abs(np.diff(image.astype(float), axis=1)).max()
+
+
+def test_blur_hides_bystanders_and_weak_boxes_and_everything_once_the_person_is_lost():
+    stripes = np.tile(np.array([0, 0, 255, 255], np.uint8)[None, :, None], (240, 60, 3))
+    write_video(Path("a.mp4"), [stripes] * 12, 20)
+    people = [{"score": score, "rect": [x, 20, 40, 80]} for x, score in ((10, 0.99), (90, 0.8), (170, 0.15))]
+    Path("boxes").mkdir()
+    Path("boxes/a.json").write_text(json.dumps({n: people * (n < 8) for n in range(12)}))
+    prep(
+        "crops",
+        *clip_list("label,video", "x,a.mp4"),
+        "--boxes",
+        "boxes",
+        "--privacy",
+        "blur",
+        "--min-side",
+        480,
+        "--size",
+        480,
+    )
+    clip = open_shards("shards/own/crops/full-blur")["a"]
+    x, y = -clip.windows[0, :2]
+    seen, lost = clip.frames([2, 9])[:, y : y + 240, x : x + 240]
+    assert all(detail(seen[20:100, left : left + 40]) < 30 for left in (10, 90, 170))
+    assert detail(seen[150:]) > 200 and detail(lost) < 30
+
+
+def test_an_avatar_set_and_its_preview_hold_none_of_the_persons_colours(sample):
+    name = "Walk_p02_r00_v01_c02"
+    listed = clip_list("label,video,skeleton", f"x,{sample.data}/mp4/{name}.mp4,{sample.data}/json/{name}.json")
+
+    def skin(options, crops):
+        prep("crops", *listed, "--detector", "pose", *options)
+        sheet = cv2.imread(prep("preview", *listed, "--crops", crops).stdout.strip())[..., ::-1]
+        frames = open_shards(f"shards/own/crops/{crops}")[name].frames(slice(None))
+        masks = [
+            (np.abs(image.astype(int) - [205, 150, 120]).max(-1) < 10).astype(np.uint8)
+            for image in (sheet, np.vstack(frames))
+        ]
+        return [int(cv2.erode(mask, np.ones((3, 3))).sum()) for mask in masks], frames
+
+    assert min(skin([], "full")[0]) > 100
+    counts, frames = skin(["--privacy", "avatar"], "full-avatar")
+    assert counts == [0, 0] and (np.abs(frames.astype(int) - [0, 120, 255]).max(-1) < 30).any()

@@ -1,0 +1,132 @@
+import io
+import pickle
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torchvision.models import detection
+
+from smarthome.data_manifests import SmarthomeError
+from smarthome.preprocess import open_shards
+from smarthome.preprocess.detection import boxes
+from smarthome.preprocess.detection.backends import Request, detectron, load_detector
+from smarthome.preprocess.io import weights
+from smarthome.preprocess.io.sources import Source
+from smarthome.preprocess.video.decoding import read_frames
+from tests.helpers import block_clip, clip_list, prep, read_json
+
+from .test_readers import Trap
+
+
+def seeded_network(name):
+    """Random weights that call much of a picture a person: enough to compare two ways of running them."""
+    torch.manual_seed(0)
+    if name == "ssd":
+        network = detection.ssd300_vgg16(weights=None, weights_backbone=None, score_thresh=0.05)
+        network.head.classification_head.module_list[3].bias.data[1::91] += 8
+    else:
+        network = detection.maskrcnn_resnet50_fpn(weights=None, weights_backbone=None, num_classes=3)
+        for key, value in network.state_dict().items():
+            if key.endswith("bn3.weight"):
+                value.mul_(0.1)
+        network.roi_heads.box_predictor.cls_score.bias.data[1] += 3
+    torch.save(network.state_dict(), "weights.pth")
+    return network.eval()
+
+
+@pytest.mark.parametrize("name", ["maskrcnn", "ssd"])
+def test_torchvisions_detectors_give_the_boxes_of_their_own_call(name):
+    network = seeded_network(name)
+    block_clip("a", [(30, 30)])
+    prep(
+        "detect",
+        *clip_list("label,video", "x,a.mp4"),
+        "--detector",
+        name,
+        "--weights",
+        "weights.pth",
+        "--every-frame",
+        "--device",
+        "cpu",
+    )
+    image = torch.from_numpy(next(read_frames(Source(Path("a.mp4")))).rgb().copy()).permute(2, 0, 1) / 255
+    with torch.no_grad():
+        (found,) = network([image])
+    expected = torch.cat([found["boxes"], found["scores"][:, None]], 1)[found["labels"] == 1].numpy()
+    expected = expected[boxes.area(expected) > 0]
+    ours = open_shards(f"shards/own/detections/{name}")["a"].candidates[:, 1:]
+    assert len(ours) == len(expected) > 0
+    assert np.abs(ours[:, None] - expected).max(-1).min(0).max() < 0.01
+
+
+@pytest.mark.network
+def test_detr_on_every_frame_gives_the_reference_boxes(real):
+    frame = next(read_frames(Source(real / "home_videos/s3_adl_19.mp4")))
+    (rows,) = load_detector(Request("detr", device="cpu"))([frame.rgb()])
+    x, y, width, height = read_json(real / "home_videos/boxes/s3_adl_19.json")["000000"][0]["rect"]
+    np.testing.assert_allclose(rows[rows[:, 4].argmax(), :4], [x, y, x + width, y + height], atol=4)
+
+
+@pytest.fixture
+def offline(monkeypatch, tmp_path):
+    def refuse(*_, **__):
+        raise urllib.error.URLError("no route")
+
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path / "torch"))
+    monkeypatch.setattr(urllib.request, "urlopen", refuse)
+
+
+def test_a_failed_download_names_the_ways_out_and_leaves_no_set(offline):
+    block_clip("a", [(30, 30)])
+    message = prep("crops", *clip_list("label,video", "x,a.mp4"), status=1).stderr
+    assert all(word in message for word in ("could not download", "no route", "--weights", "detr", "pose"))
+    assert not list(Path("shards").rglob("*.h5"))
+
+
+def test_missing_kinetics_weights_stop_sta_before_it_trains_anything(offline, sample):
+    from tests.helpers import train
+
+    message = train("sta", "--split", "cs", *sample.where, "--run", "run", status=1).stderr
+    assert all(word in message for word in ("could not download", "--init", "--backbone"))
+    assert not list(Path("run").rglob("*.*[tnv]"))
+
+
+def test_a_download_is_verified_and_then_cached(offline, monkeypatch):
+    def fetch():
+        genuine = "ce013625030ba8dba906f756967f9e9ca394464a"  # git's id for a file that holds "hello"
+        return weights.download(
+            "https://example.invalid/w", "w.pt", lambda path: weights.git_blob_id(path) == genuine, ""
+        )
+
+    served = [b"hello\n", b"tampered"]
+    monkeypatch.setattr(urllib.request, "urlopen", lambda *_, **__: io.BytesIO(served.pop()))
+    with pytest.raises(SmarthomeError, match="checksum"):
+        fetch()
+    assert not list(weights.cache_folder().iterdir())
+    assert fetch().read_bytes() == fetch().read_bytes() == b"hello\n"
+
+
+def test_weights_of_another_network_are_refused():
+    torch.save({"weight": torch.ones(1)}, "other.pth")
+    with pytest.raises(SmarthomeError, match=r"other\.pth.*do not fit"):
+        load_detector(Request("maskrcnn", weights=Path("other.pth"), device="cpu"))
+
+
+def test_no_loader_runs_code_from_its_file():
+    torch.save({"weight": Trap()}, "a.pth")
+    Path("a.pkl").write_bytes(pickle.dumps({"model": Trap()}))
+    Path("base.yaml").write_text('A: !!python/object/apply:os.mkdir ["sprung"]')
+    Path("a.yaml").write_text("_BASE_: base.yaml")
+    for load, name in (
+        (weights.load_tensors, "a.pth"),
+        (detectron.read_pickled_arrays, "a.pkl"),
+        (detectron.read_config_layers, "a.yaml"),
+    ):
+        with pytest.raises(SmarthomeError):
+            load(Path(name))
+    assert not Path("sprung").exists()
+    Path("a.pkl").write_bytes(pickle.dumps({"model": {"weight": np.ones(2)}, "__author__": "x"}, protocol=2))
+    assert detectron.read_pickled_arrays(Path("a.pkl"))["weight"].tolist() == [1, 1]

@@ -1,0 +1,147 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from smarthome.data_manifests import LAYOUTS
+from smarthome.preprocess import open_shards
+from smarthome.preprocess.skeletons.schema import from_observations
+from smarthome.training.data import draws
+from smarthome.training.data.loader import Feed, Request
+from smarthome.training.data.skeleton_bank import SkeletonBank
+from smarthome.training.data.skeleton_sampling import SkeletonSampler
+from smarthome.training.data.splits import ShardExamples, body_shape, split_sets
+from smarthome.training.data.video_sampling import choose_frames
+from smarthome.training.engine.optimizers import learning_rate
+from smarthome.training.zoo import MODELS
+from smarthome.training.zoo.recipes import RecipeError, SkeletonInput, changed, values_of
+from tests.helpers import body
+
+CPU, LAYOUT = torch.device("cpu"), LAYOUTS["kinect25"]
+
+
+def sampled(joints, recipe, drawn):
+    bank = SkeletonBank.of_few([from_observations(np.arange(len(joints)) / 30, joints[:, None])], LAYOUT, 1)
+    spans = torch.from_numpy(draws.spans(recipe, bank.durations_s, drawn))
+    return SkeletonSampler(recipe, LAYOUT, False, CPU)(
+        bank, torch.zeros(len(drawn), dtype=int), spans, torch.from_numpy(drawn)
+    )[0]
+
+
+@pytest.mark.parametrize("interpolate", [False, True])
+def test_a_missing_frame_is_never_sampled_as_a_body_at_the_origin(interpolate):
+    joints, recipe = body(frames=40), SkeletonInput(interpolate=interpolate, time_crop=0.9)
+    joints[:6] = joints[15:25] = joints[37:] = 0
+    assert sampled(joints, recipe, draws.for_training(recipe, 50, np.random.default_rng(0)))[..., 2].min() > 2
+
+
+def test_the_papers_lstm_takes_one_real_frame_from_each_of_30_segments():
+    recipe = MODELS["lstm"].recipes["paper"]
+    numbered = np.arange(1.0, 302)[:, None, None] * np.ones((25, 3))
+    chosen = (
+        sampled(numbered, recipe, draws.for_training(recipe, 20, np.random.default_rng(0)))[:, 0, :, 0, 0].numpy() - 1
+    )
+    assert (
+        (chosen == chosen.round()).all()
+        and (np.abs(chosen - np.arange(5, 300, 10)) <= 5).all()
+        and chosen.std(0).min() > 1
+    )
+
+
+def test_a_mirrored_body_has_its_left_and_right_exchanged():
+    recipe = SkeletonInput(mirror=True)
+    drawn = draws.for_testing(recipe).repeat(2, 0)
+    drawn[1, draws.MIRROR] = 1
+    plain, mirrored = sampled(body("drink"), recipe, drawn)
+    torch.testing.assert_close(mirrored[:, :, 7], plain[:, :, 11] * torch.tensor([-1, 1, 1]))
+
+
+@pytest.mark.parametrize(
+    ("count", "expected"), [(327, 100 + 2 * np.arange(64)), (100, 18 + np.arange(64)), (32, np.arange(64) // 2)]
+)
+def test_the_papers_video_window(count, expected):
+    recipe = MODELS["i3d"].recipes["paper"]
+    np.testing.assert_array_equal(
+        choose_frames(recipe, np.arange(count) / 20, draws.for_testing(recipe)[0])[0], expected
+    )
+
+
+@pytest.mark.parametrize("seconds", [3, 20])
+def test_other_recipes_sample_video_by_time_and_give_the_skeleton_the_same_span(seconds):
+    recipe = MODELS["sta"].recipes["default"]
+    drawn = draws.for_training(recipe, 1, np.random.default_rng(0))[0]
+    (slow, span), (fast, _) = (choose_frames(recipe, np.arange(seconds * rate) / rate, drawn) for rate in (15, 60))
+    np.testing.assert_allclose(slow / 15, fast / 60, atol=0.1)
+    np.testing.assert_allclose(span * seconds, fast[[0, -1]] / 60, atol=0.1)
+    assert np.ptp(fast / 60) <= recipe.window_s
+
+
+def test_skeletons_read_from_disk_give_the_batches_of_those_held_in_memory(untrimmed):
+    split, recipe = (
+        split_sets("xsub", open_shards(untrimmed.set("skeletons/rotated")), None),
+        MODELS["litegcn"].recipes["small"],
+    )
+    rng = np.random.default_rng(0)
+    requests = [Request(rng.integers(24, size=5), draws.for_training(recipe, 5, rng)) for _ in range(3)]
+    examples = ShardExamples(split, split.parts["test"])
+    feeds = [Feed(examples, recipe, body_shape(split), CPU, workers, held) for workers, held in ((0, True), (2, False))]
+    torch.testing.assert_close(*(list(feed.batches(requests)) for feed in feeds))
+
+
+def test_the_rate_falls_tenfold_after_ten_flat_epochs():
+    recipe = replace(MODELS["i3d"].recipes["paper"], lr=1.0)
+    assert [learning_rate(recipe, 0, 1, [1.0] * epochs) for epochs in (10, 11, 21)] == [1, 0.1, 0.01]
+
+
+def test_every_recipe_is_valid_and_set_is_typed():
+    for model in MODELS.values():
+        for recipe in model.recipes.values():
+            assert changed(recipe, values_of(recipe)) == recipe
+    recipe = MODELS["litegcn"].recipes["default"]
+    result = changed(recipe, {"widths": "16,32", "mirror": "true", "lr": "1e-4", "epochs": "3"})
+    assert (result.widths, result.mirror, result.lr, result.epochs_for(10)) == ((16, 32), True, 1e-4, 3)
+    for key, value, cause in (
+        ("epoch", "3", "mean epochs"),
+        ("batch", "0", "batch"),
+        ("lr", "inf", "lr"),
+        ("balance", "x", "balance"),
+    ):
+        with pytest.raises(RecipeError, match=cause):
+            changed(recipe, {key: value})
+
+
+def test_sampling_by_motion_passes_over_a_pause():
+    recipe = SkeletonInput(frames=20, by_motion=0.7)
+    travel = np.concatenate([np.zeros(100), np.linspace(0, 1, 101)])  # still for the first half
+    chosen = sampled(1 + travel[:, None, None] * np.ones((25, 3)), recipe, draws.for_testing(recipe))[0, 0, :, 0, 0] - 1
+    # The pause keeps half of the 30% that goes by time; the other 17 samples share the movement evenly.
+    np.testing.assert_allclose(chosen, np.r_[np.zeros(3), (np.arange(17) + 0.5) / 17], atol=1e-3)
+
+
+def test_warped_time_runs_forwards_within_the_clip():
+    recipe = SkeletonInput(time_warp=0.6)
+    drawn = draws.for_training(recipe, 200, np.random.default_rng(0))
+    drawn[:, draws.per_frame(recipe)] = 0.5
+    chosen = sampled(np.arange(1.0, 102)[:, None, None] * np.ones((25, 3)), recipe, drawn)[:, 0, :, 0, 0]
+    assert (chosen.diff() > 0).all() and chosen[:, 0].max() < 5 and chosen[:, -1].min() > 97
+    assert chosen[:, 16].std() > 5
+
+
+def test_other_limbs_keep_each_bones_direction_and_its_length_through_the_clip():
+    recipe, plain = SkeletonInput(limbs=0.25), SkeletonInput()
+    drawn, bones = draws.for_training(recipe, 20, np.random.default_rng(0)), ([5, 6, 13, 14], [4, 5, 12, 13])
+    changed_body, same = (sampled(body("drink"), each, drawn) for each in (recipe, plain))
+    new, old = (joints[..., bones[0], :] - joints[..., bones[1], :] for joints in (changed_body, same))
+    scale = new.norm(dim=-1, keepdim=True) / old.norm(dim=-1, keepdim=True)
+    torch.testing.assert_close(new, scale[:, :, :1] * old, atol=1e-4, rtol=0)
+    assert 0.1 < scale.std() < 0.2
+
+
+def test_distortion_leaves_test_samples_alone_and_flat_bodies_flat():
+    recipe, plain = SkeletonInput(limbs=0.25, jitter_m=0.03, time_warp=0.5), SkeletonInput()
+    torch.testing.assert_close(*(sampled(body("drink"), each, draws.for_testing(each)) for each in (recipe, plain)))
+    flat = torch.rand(8, 2, recipe.frames, 25, 4) * torch.tensor([1, 1, 0, 1])
+    drawn = torch.from_numpy(draws.for_training(recipe, 8, np.random.default_rng(0)))
+    joints, _ = SkeletonSampler(recipe, LAYOUT, True, CPU).augment(flat, drawn)
+    assert not joints[..., 2].any() and (joints - flat[..., :3]).abs().mean() > 0.01

@@ -1,0 +1,1 @@
+"""Splits, the Dataset, the loader, sampling and augmentation."""

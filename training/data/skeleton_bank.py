@@ -1,0 +1,90 @@
+"""Many skeletons in one tensor, from which whole batches are sampled at once on the device."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from smarthome.data_manifests import Layout
+from smarthome.preprocess.skeletons.schema import Skeleton, landmark
+from smarthome.preprocess.timing import duration_s
+
+_TICKS = 1 << 22  # in a clip, whatever its length
+_TORSO_M = 0.5
+
+
+@dataclass(frozen=True)
+class SkeletonBank:
+    """Only frames on which somebody was observed are kept, so a gap is bridged and never shows a body at the origin."""
+
+    values: Tensor  # (all frames, persons, joints, 4): x, y, z, confidence
+    ticks: Tensor  # (all frames,), rising: each frame's clip and its moment within it
+    bounds: Tensor  # (clips, 2): first and last row
+    present: Tensor  # (clips, persons)
+    durations_s: np.ndarray
+
+    @classmethod
+    def of(cls, skeletons: Iterable[Skeleton | None], layout: Layout, persons: int, most_frames: int) -> "SkeletonBank":
+        values = np.zeros((most_frames, persons, len(layout.joints), 4), np.float32)
+        ticks, bounds, present, durations_s, row = np.zeros(most_frames, np.int64), [], [], [], 0
+        for number, skeleton in enumerate(skeletons):
+            there, frames = np.zeros(persons, bool), 1  # a clip with nobody in it keeps one empty row
+            ticks[row] = 2 * _TICKS * number
+            if skeleton is not None and (seen := skeleton.present[:, :persons]).any():
+                kept, times_s = seen.any(1), skeleton.times_s - skeleton.times_s[0]
+                there[: seen.shape[1]], frames = seen.any(0), int(kept.sum())
+                values[row : row + frames, : seen.shape[1]] = _filled(skeleton, layout, persons)[kept]
+                ticks[row : row + frames] = ticks[row] + (times_s[kept] * _TICKS / max(times_s[-1], 1e-6)).astype(
+                    np.int64
+                )
+            bounds.append((row, row + frames - 1))
+            present.append(there)
+            durations_s.append(0.0 if skeleton is None else duration_s(skeleton.times_s))
+            row += frames
+        arrays = (values[:row], ticks[:row], np.array(bounds), np.array(present))
+        values_t, ticks_t, bounds_t, present_t = map(torch.from_numpy, arrays)
+        return cls(values_t, ticks_t, bounds_t, present_t, np.array(durations_s))
+
+    @classmethod
+    def of_few(cls, skeletons: list[Skeleton | None], layout: Layout, persons: int) -> "SkeletonBank":
+        return cls.of(skeletons, layout, persons, sum(1 + (len(s.times_s) if s else 0) for s in skeletons))
+
+    def to(self, device: torch.device) -> "SkeletonBank":
+        values, ticks, bounds, present = (t.to(device) for t in (self.values, self.ticks, self.bounds, self.present))
+        return replace(self, values=values, ticks=ticks, bounds=bounds, present=present)
+
+    def observed(self, clips: Tensor) -> Tensor:
+        """(n, 2): the first and last moment, from 0 to 1, at which each clip shows somebody."""
+        return (self.ticks[self.bounds[clips]] - 2 * _TICKS * clips[:, None]) / _TICKS
+
+    def at(self, clips: Tensor, moments: Tensor, interpolate: bool = True) -> Tensor:
+        """(n, persons, frames, joints, 4) at moments (n, frames) from 0 to 1."""
+        wanted = 2 * _TICKS * clips[:, None] + (moments.clamp(0, 1) * _TICKS).long()
+        first, last = self.bounds[clips, :, None].unbind(1)
+        after = torch.searchsorted(self.ticks, wanted).clamp(first, last)
+        before = (after - 1).maximum(first)
+        share = ((wanted - self.ticks[before]) / (self.ticks[after] - self.ticks[before]).clamp(min=1)).clamp(0, 1)
+        share = share if interpolate else share.round()
+        return torch.lerp(self.values[before], self.values[after], share[..., None, None, None]).transpose(1, 2)
+
+
+def _filled(skeleton: Skeleton, layout: Layout, persons: int) -> np.ndarray:
+    """(frames, persons, joints, 4). Someone who is out of view keeps their nearest pose, with no confidence."""
+    joints, present = skeleton.joints[:, :persons].copy(), skeleton.present[:, :persons]
+    for person in np.flatnonzero(present.any(0) & ~present.all(0)):
+        seen = np.flatnonzero(present[:, person])
+        nearest = np.interp(np.arange(len(joints)), seen, np.arange(len(seen))).round().astype(int)
+        joints[:, person] = joints[seen[nearest], person]
+    if joints.shape[-1] == 2:
+        joints = _lifted(joints, layout, int(present.any(0).argmax()))
+    return np.concatenate([joints, skeleton.confidence[:, :persons, :, None]], -1)
+
+
+def _lifted(pixels: np.ndarray, layout: Layout, actor: int) -> np.ndarray:
+    """Pixels as a flat body of ordinary size, on the same axes as 3D data."""
+    pelvis, neck = (landmark(pixels[:, actor], layout, name) for name in ("pelvis", "neck"))
+    torso_px = max(float(np.percentile(np.linalg.norm(neck - pelvis, axis=-1), 75)), 1e-6)
+    flat = (pelvis[0] - pixels) * (_TORSO_M / torso_px)
+    return np.concatenate([flat, np.zeros_like(flat[..., :1])], -1)

@@ -1,0 +1,44 @@
+"""Choosing a clip's frames, and turning uint8 frames into augmented input on the device."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from smarthome.preprocess.timing import duration_s
+from smarthome.training.zoo.recipes import VideoInput
+
+from . import draws
+
+
+def choose_frames(recipe: VideoInput, times_s: np.ndarray, drawn: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Frame indices, and the span of the clip (0 to 1) that a skeleton branch should see with them."""
+    wanted, count = recipe.video_frames, len(times_s)
+    if not recipe.frame_stride:
+        span = draws.spans(recipe, np.array([duration_s(times_s)]), drawn[None])[0]
+        moments_s = np.interp(np.arange(wanted) + 0.5, [0, wanted], times_s[0] + span * (times_s[-1] - times_s[0]))
+        return np.interp(moments_s, times_s, np.arange(count)).round().astype(int), span
+    stride = recipe.frame_stride if count >= wanted * recipe.frame_stride else 1
+    if count < wanted:
+        return np.arange(wanted) * count // wanted, np.array([0, 1], np.float32)
+    start = int(drawn[draws.PLACE] * (count - (wanted - 1) * stride - 1e-3))
+    return start + stride * np.arange(wanted), np.array([0, 1], np.float32)
+
+
+def as_input(recipe: VideoInput, frames: Tensor, drawn: np.ndarray) -> Tensor:
+    """uint8 (n, frames, side, side, 3) to float (n, 3, frames, size, size), which stays channels-last in memory."""
+    stored, size = frames.shape[2], recipe.size
+    result = torch.empty((*frames.shape[:2], size, size, 3), device=frames.device)
+    for clip, target, row in zip(frames, result, drawn):
+        side = max(1, round(stored * (1 - recipe.zoom * row[draws.ZOOM])))
+        x, y = ((stored - side) * row[draws.PAN]).round().astype(int)
+        pixels = clip[:, y : y + side, x : x + side].permute(0, 3, 1, 2).float()  # (frames, 3, side, side)
+        # Torch's antialiased kernel is several times slower, and a slight shrink does not need it.
+        pixels = functional.interpolate(pixels, (size, size), mode="bilinear", antialias=side > 1.2 * size)
+        if recipe.mirror and row[draws.MIRROR] > 0.5:
+            pixels = pixels.flip(3)
+        contrast, brightness = (recipe.colour_jitter * (2 * row[draws.COLOUR] - 1)).tolist()
+        torch.mul(pixels.permute(0, 2, 3, 1), (1 + contrast) / 255, out=target)
+        if contrast or brightness:
+            target.add_((brightness - contrast) / 2).clamp_(0, 1)
+    return result.permute(0, 4, 1, 2, 3)

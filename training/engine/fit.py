@@ -1,0 +1,181 @@
+"""Carrying out a plan: its branches first, then its own run, from wherever a former attempt stopped."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from smarthome.data_manifests import SmarthomeError
+from smarthome.models.i3d import I3D
+from smarthome.preprocess.io.atomic import sole_writer, write_bytes
+from smarthome.preprocess.io.errors import errors_about, import_extra, log
+from smarthome.preprocess.io.sources import Source
+from smarthome.preprocess.io.tables import format_table
+from smarthome.training.data.splits import Split
+from smarthome.training.runs import checkpoints
+from smarthome.training.runs import folder as runs
+from smarthome.training.runs.folder import Run
+from smarthome.training.tasks.evaluation import assess, cost_of, example_inputs, task_for
+from smarthome.training.zoo.networks import adopt
+from smarthome.training.zoo.pretrained import initialise
+from smarthome.training.zoo.recipes import VideoInput
+
+from .loop import Execution, Trainer
+from .plan import Plan
+
+OnFinish = Callable[[Run, Split, nn.Module], None]
+
+
+def fit(plan: Plan, execution: Execution, overwrite: bool, on_finish: OnFinish) -> Run:
+    """`on_finish` is called in the first process, for each run that was trained now."""
+    cluster = execution.cluster
+    plans = [*(branch for branch in plan.branches.values() if isinstance(branch, Plan)), plan]
+    with ExitStack() as locks:
+
+        def claim() -> list[bool]:
+            for each in plans:
+                locks.enter_context(sole_writer(each.folder))
+            return [_is_finished(each, overwrite) for each in plans]
+
+        finished = cluster.on_first(claim)
+        pending = [each for each, done in zip(plans, finished) if not done and not finished[-1]]
+        if not pending:
+            log.info(f"{plan.folder} is already finished")
+            cluster.on_first(lambda: _restore_report(plan, on_finish))
+        networks = [_fresh_network(each) for each in pending]  # missing weights stop us before any training
+        cluster.gather(None)  # nobody is still reading a folder when the first process clears it
+        for each, network in zip(pending, networks):
+            # A --micro-batch that is meant for video would starve a skeleton branch.
+            own = replace(execution, micro_batch=None) if plan.config.crops and not each.config.crops else execution
+            with _advice_on_memory(each, own):
+                _train(each, network, own, on_finish)
+    return Run(plan.folder)
+
+
+def _restore_report(plan: Plan, on_finish: OnFinish) -> None:
+    """A kill can fall between a run's figures and its report."""
+    if not (plan.folder / runs.REPORT).exists():
+        on_finish(Run(plan.folder), plan.split, checkpoints.load_network(Run(plan.folder), custom=plan.wish.custom))
+
+
+def _is_finished(plan: Plan, overwrite: bool) -> bool:
+    run = Run(plan.folder)
+    if not (plan.folder / runs.CONFIG).exists():
+        if foreign := [name for name in runs.OWN_FILES if (plan.folder / name).exists()]:
+            raise SmarthomeError(f"{plan.folder}: is not a run folder, yet holds a {foreign[0]}. Pass another --run")
+        return False
+    differences = _differences(run, plan)
+    started = run.finished or (plan.folder / runs.RESUME).exists()
+    if differences and started and not overwrite:
+        raise SmarthomeError(
+            f"{plan.folder}: holds a run with other settings ({', '.join(differences)}). "
+            "Pass another --run to keep both, or --overwrite to replace it"
+        )
+    return run.finished and not differences
+
+
+def _differences(run: Run, plan: Plan) -> list[str]:
+    old, new = ({**config.identity(), **config.identity()["recipe"]} for config in (run.config, plan.config))
+    keys = [key for key in old if key != "recipe" and old[key] != new.get(key)]
+    return [
+        f"{key} was {old[key]}" if key in (*run.config.recipe, "model", "seed", "split") else f"its {key} changed"
+        for key in keys
+    ]
+
+
+def _fresh_network(plan: Plan) -> nn.Module:
+    torch.manual_seed(plan.config.seed)
+    network = checkpoints.build_network(plan.config, plan.recipe, plan.wish.custom)
+    if plan.wish.custom:  # this also gives lazy layers their shapes
+        with errors_about(plan.wish.custom, Exception), torch.no_grad():
+            network.eval()(*example_inputs(plan.config, plan.recipe, 2).values())
+    resumes = (plan.folder / runs.RESUME).exists() and not _differences(Run(plan.folder), plan)
+    if isinstance(network, I3D) and isinstance(plan.recipe, VideoInput) and not resumes:
+        initialise(network.backbone, plan.recipe.backbone, plan.wish.init)
+    return network
+
+
+def _prepare_folder(plan: Plan) -> None:
+    if (plan.folder / runs.CONFIG).exists() and _differences(Run(plan.folder), plan):
+        for path in [
+            *plan.folder.glob("tensorboard/events.out.tfevents.*"),
+            *(plan.folder / n for n in runs.OWN_FILES),
+        ]:
+            if path.resolve() != Path(plan.wish.custom.rpartition(":")[0]).resolve():
+                path.unlink(missing_ok=True)
+    runs.write_json(plan.folder / runs.CONFIG, plan.config)
+    if plan.wish.custom:
+        write_bytes(plan.folder / runs.CUSTOM_CODE, Source(Path(plan.wish.custom.rpartition(":")[0])).read())
+
+
+def _train(plan: Plan, network: nn.Module, execution: Execution, on_finish: OnFinish) -> None:
+    cluster, config, folder = execution.cluster, plan.config, plan.folder
+    task = task_for(plan.split, config, plan.recipe, execution)
+    for run in (Run(branch.folder) for branch in plan.branches.values()):
+        warm_start = getattr(plan.recipe, "warm_start", False) and run.config.classes == config.classes
+        adopt(network, checkpoints.load_network(run), warm_start)
+    trainer = Trainer(network, task, plan.recipe, execution, config.seed)
+    if execution.tensorboard:
+        import_extra("tensorboard", "tensorboard")
+    cluster.on_first(lambda: _prepare_folder(plan))  # only now, so that a refusal above costs no finished run
+    if state := checkpoints.load_resume_state(folder):
+        trainer.restore(state)
+        log.info(f"Resuming {folder} after epoch {len(trainer.history)}")
+    board = None
+    if execution.tensorboard and cluster.rank == 0:
+        from torch.utils.tensorboard import SummaryWriter
+
+        board = SummaryWriter(str(folder / "tensorboard"))
+
+    def write_log() -> None:
+        write_bytes(
+            folder / runs.LOG, format_table([trainer.history[0], *(row.values() for row in trainer.history)]).encode()
+        )
+
+    def save() -> None:
+        checkpoints.save_resume_state(folder, trainer.state())
+        write_log()
+        for name, value in trainer.history[-1].items() if board else ():
+            board.add_scalar(name, value, len(trainer.history))  # type: ignore[union-attr]
+
+    network = trainer.fit(lambda: cluster.on_first(save), config.model)
+    figures, predictions = assess(task, network)
+
+    def finish() -> None:
+        if board:
+            board.close()
+        write_log()
+        checkpoints.save_weights(folder, network)
+        write_bytes(folder / runs.PREDICTIONS, predictions.encode())
+        training = {
+            "epoch": trainer.best_epoch,
+            "epochs": trainer.epochs,
+            "clips_seen": trainer.epochs * trainer.steps_per_epoch * trainer.batch,
+            "seconds": sum(row["seconds"] for row in trainer.history),
+            "device": torch.cuda.get_device_name(cluster.device) if cluster.device.type == "cuda" else "CPU",
+        }
+        described = {"model": config.model, "backbone": config.recipe.get("backbone") if config.init else None}
+        details = {"training": training, "cost": cost_of(network, config, plan.recipe), "caveats": plan.split.caveats()}
+        runs.write_json(folder / runs.METRICS, figures | described | details)  # last: this marks the run finished
+        on_finish(Run(folder), plan.split, network)
+
+    cluster.on_first(finish)
+
+
+@contextmanager
+def _advice_on_memory(plan: Plan, execution: Execution) -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if not isinstance(error, torch.OutOfMemoryError) and "can't allocate memory" not in str(error):
+            raise
+        at_once = min(execution.batch_for(plan.recipe), -(-plan.recipe.batch // execution.cluster.size))
+        advice = (
+            f"Repeat the command with --micro-batch {at_once // 2}: the effective batch stays {plan.recipe.batch}"
+            if at_once > 1
+            else "Use --recipe small, or lower frames, video_frames or size with --set"
+        )
+        raise SmarthomeError(f"out of memory with {at_once} clips on the device at a time. {advice}") from error

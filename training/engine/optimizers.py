@@ -1,0 +1,50 @@
+"""Optimisers, rate schedules and weight averaging."""
+
+import copy
+import math
+
+import torch
+from torch import nn
+
+from smarthome.training.zoo.recipes import Recipe
+
+_WARM_UP = 0.05  # of all steps
+_PLATEAU_EPOCHS = 10
+_AVERAGED = 0.05  # the share of all steps that the average mostly remembers
+
+
+def make_optimiser(network: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
+    trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
+    groups = [
+        {"params": [p for p in trained if p.ndim > 1], "weight_decay": recipe.weight_decay},
+        {"params": [p for p in trained if p.ndim <= 1], "weight_decay": 0.0},
+    ]
+    if recipe.optimiser == "sgd":
+        return torch.optim.SGD(groups, recipe.lr, momentum=0.9)
+    kind = torch.optim.AdamW if recipe.optimiser == "adamw" else torch.optim.Adam
+    return kind(groups, recipe.lr, fused=trained[0].is_cuda or None)
+
+
+def learning_rate(recipe: Recipe, step: int, steps: int, losses: list[float]) -> float:
+    """A pure function of the step and of past epochs' losses, so that there is no schedule state to store."""
+    if recipe.schedule == "cosine":
+        return recipe.lr * min(1, (step + 1) / (_WARM_UP * steps)) * (1 + math.cos(math.pi * step / steps)) / 2
+    rate, best, flat = recipe.lr, math.inf, 0
+    for loss in losses if recipe.schedule == "plateau" else ():
+        best, flat = min(best, loss), 0 if loss < best - 1e-4 else flat + 1
+        if flat == _PLATEAU_EPOCHS:
+            rate, flat = rate / 10, 0
+    return rate
+
+
+class WeightAverage:
+    """An exponential average of the weights and of batch norm's statistics."""
+
+    def __init__(self, network: nn.Module) -> None:
+        self.network = copy.deepcopy(network).eval()
+        pairs = zip(self.network.state_dict().values(), network.state_dict().values())
+        self._averages, self._currents = map(list, zip(*((a, b) for a, b in pairs if a.is_floating_point())))
+
+    def update(self, step: int, steps: int) -> None:
+        # Early on the memory is short, or the untrained weights would linger.
+        torch._foreach_lerp_(self._averages, self._currents, min(1.0, max(1 / (_AVERAGED * steps), 9 / (step + 9))))

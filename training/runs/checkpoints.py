@@ -1,0 +1,54 @@
+"""Weights and resume state in a run folder."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import nn
+
+from smarthome.data_manifests import SmarthomeError
+from smarthome.preprocess.io.atomic import write_bytes
+from smarthome.preprocess.io.weights import fill, load_tensors
+from smarthome.training.zoo.networks import FACTORIES, Problem
+from smarthome.training.zoo.recipes import Recipe
+
+from .folder import CUSTOM_CODE, RESUME, WEIGHTS, Run, RunConfig
+
+
+def build_network(config: RunConfig, recipe: Recipe, custom: str = "") -> nn.Module:
+    problem = Problem(len(config.classes), config.body.layout if config.body else None, len(config.anchors_s), custom)
+    return FACTORIES[config.model](recipe, problem)
+
+
+def load_network(run: Run, trust_code: bool = False, custom: str = "") -> nn.Module:
+    """`custom` is the user's own FILE.py:CLASS, in place of the copy in the run folder."""
+    config, code = run.require_finished().config, run.folder / CUSTOM_CODE
+    if config.custom_class and not (trust_code or custom):
+        raise SmarthomeError(f"{code}: this run's model is Python code. Read it, then pass --trust-code to run it")
+    network = build_network(config, run.recipe, custom or f"{code}:{config.custom_class}")
+    fill(network, load_tensors(run.folder / WEIGHTS), run.folder / WEIGHTS)
+    return network.eval()
+
+
+def save_weights(folder: Path, network: nn.Module) -> None:
+    tensors = {
+        key: value.cpu().clone(memory_format=torch.contiguous_format) for key, value in network.state_dict().items()
+    }
+    write_bytes(folder / WEIGHTS, safetensors.torch.save(tensors))
+
+
+def save_resume_state(folder: Path, state: dict[str, Any]) -> None:
+    content = io.BytesIO()  # torch reports a full disk obscurely when it writes the file itself
+    torch.save(state, content)
+    write_bytes(folder / RESUME, content.getvalue())
+
+
+def load_resume_state(folder: Path) -> dict[str, Any] | None:
+    if not (folder / RESUME).exists():
+        return None
+    try:
+        return torch.load(folder / RESUME, map_location="cpu", weights_only=True)
+    except Exception as error:  # unpickling a damaged file can raise anything
+        raise SmarthomeError(f"{folder / RESUME}: damaged. Delete it to train from the first epoch") from error

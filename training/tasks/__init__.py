@@ -1,0 +1,1 @@
+"""Classification, finding segments, and their metrics."""

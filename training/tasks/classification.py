@@ -1,0 +1,108 @@
+"""The task of naming a clip's action."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from smarthome.data_manifests import SmarthomeError
+from smarthome.training.data.loader import Feed, Inputs, Request, probabilities
+from smarthome.training.data.splits import ShardExamples, Split
+from smarthome.training.engine.loop import Execution
+from smarthome.training.runs.folder import RunConfig
+from smarthome.training.runs.predictions import Predictions
+from smarthome.training.zoo.recipes import Recipe
+
+from .metrics import score
+
+
+class Classification:
+    chosen_by = "mean_per_class_accuracy"
+
+    def __init__(self, split: Split, config: RunConfig, recipe: Recipe, execution: Execution) -> None:
+        self.split, self.config, self.recipe, self.execution = split, config, recipe, execution
+        # A skeleton model can learn nothing from a clip that shows nobody.
+        train = [clip for clip in split.parts["train"] if split.crops is not None or split.has_body(clip)]
+        if not train:
+            raise SmarthomeError("no training clip shows a body")
+        self.parts, self._feeds = split.parts | {"train": train}, dict[str, Feed]()
+        self.labels = np.array([split.classes.index(clip.label) for clip in train])
+        self.counts = np.bincount(self.labels, minlength=len(split.classes)).clip(1)
+        counts = torch.from_numpy(self.counts).to(execution.cluster.device)
+        self.weights = counts.max() / counts if recipe.balance == "weights" else torch.ones_like(counts)
+        self.log_prior = (counts / counts.sum()).log() * (recipe.balance == "logit")
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def _feed(self, part: str) -> Feed:
+        if part not in self._feeds:
+            examples, device = ShardExamples(self.split, self.parts[part]), self.execution.cluster.device
+            self._feeds[part] = Feed(examples, self.recipe, self.config.body, device, self.execution.workers)
+        return self._feeds[part]
+
+    def order(self, rng: np.random.Generator) -> np.ndarray:
+        if self.recipe.balance != "sampling":
+            return rng.permutation(len(self))
+        chances = 1 / self.counts[self.labels]
+        return rng.choice(len(self), len(self), p=chances / chances.sum())
+
+    def batches(self, requests: Sequence[Request]) -> Iterator[tuple[Inputs, Tensor]]:
+        labels = torch.from_numpy(self.labels[np.concatenate([request.clips for request in requests])])
+        targets = labels.to(self.execution.cluster.device).split([len(request.clips) for request in requests])
+        return zip(self._feed("train").batches(requests), targets)
+
+    def loss(self, output: Tensor | tuple[Tensor, Tensor], target: Tensor) -> Tensor:
+        logits, penalty = output if isinstance(output, tuple) else (output, 0)
+        if (logits.shape[0], logits.shape[-1]) != (len(target), len(self.counts)):
+            raise SmarthomeError(
+                f"the model gave {tuple(logits.shape)} where ({len(target)}, {len(self.counts)}) logits are due"
+            )
+        streams = logits.float().reshape(len(target), -1, len(self.counts))  # (batch, streams, classes)
+        surprise = -functional.log_softmax(streams + self.log_prior, -1).mean(1)
+        # Smoothing aims at the prior under logit adjustment; aimed evenly, it would favour the rare classes twice.
+        smoothed = surprise @ self.log_prior.softmax(0)
+        losses = torch.lerp(surprise.gather(1, target[:, None])[:, 0], smoothed, self.recipe.label_smoothing)
+        return self.weights[target] * losses + penalty
+
+    def predict(self, network: nn.Module, part: str) -> Predictions:
+        """Each process scores its own clips, so that each is counted exactly once."""
+        clips, cluster = self.parts[part], self.execution.cluster
+        mine = np.arange(cluster.rank, len(clips), cluster.size)
+        scores = np.empty((len(clips), len(self.counts)), np.float32)
+        found = (
+            probabilities(network, self._feed(part), mine, self.execution.batch_for(self.recipe))
+            if len(mine)
+            else scores[:0]
+        )
+        for rank, theirs in enumerate(cluster.gather(found)):
+            scores[rank :: cluster.size] = theirs
+        return Predictions.from_scores([c.id for c in clips], [c.label for c in clips], self.split.classes, scores)
+
+    def validate(self, network: nn.Module) -> dict[str, float]:
+        if not self.parts["val"]:
+            return {}
+        found = self.predict(network, "val")
+        figures = score(found.labels, found.predicted)
+        own = found.scores[np.arange(len(found.labels)), [found.classes.index(label) for label in found.labels]]
+        return {
+            "loss": float(-np.log(own.clip(1e-12)).mean()),
+            **{key: figures[key] for key in ("accuracy", self.chosen_by)},
+        }
+
+    def assess(self, network: nn.Module) -> tuple[dict[str, Any], str]:
+        """The figures of each held-out part, and predictions.csv: of the test set, or else of validation."""
+        figures, found = {}, Predictions([], [], [], self.split.classes, np.empty((0, 0)))
+        for part in ("val", "test"):
+            if self.parts[part]:
+                found = self.predict(network, part)
+                figures[part] = score(found.labels, found.predicted)
+        duplicates = self.split.duplicates()
+        if duplicates and (rest := [row for row, clip in enumerate(found.clips) if clip not in duplicates]):
+            figures["test_without_duplicates"] = score(
+                [found.labels[r] for r in rest], [found.predicted[r] for r in rest]
+            )
+        return figures, found.as_csv()

@@ -1,0 +1,126 @@
+"""Running the proposal network over a long recording, window by window."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from smarthome.data_manifests import LAYOUTS
+from smarthome.preprocess.skeletons.schema import Skeleton
+from smarthome.preprocess.timing import Span, frames_in
+from smarthome.training.data import draws
+from smarthome.training.data.loader import Inputs
+from smarthome.training.data.skeleton_bank import SkeletonBank
+from smarthome.training.data.skeleton_sampling import SkeletonSampler
+from smarthome.training.runs.folder import RunConfig
+from smarthome.training.zoo.recipes import SkeletonInput
+
+from .events import Event, temporal_iou
+
+_PROPOSALS_PER_WINDOW = 100
+_LEAST_CONFIDENCE = 0.005
+_SAME_EVENT_IOU = 0.3
+_VOTING_IOU = 0.6
+_WINDOWS_AT_ONCE = 16
+
+
+@dataclass(frozen=True)
+class LongSkeleton:
+    id: str
+    times_s: np.ndarray
+    window: Callable[[Span], Skeleton]  # normalised on its own span
+
+
+class Windows:
+    """Fixed-length windows as network input, and the anchors that lie in one. Times are from 0 to 1 of the window."""
+
+    def __init__(self, config: RunConfig, recipe: SkeletonInput, device: torch.device) -> None:
+        assert config.body
+        self.recipe, self.body, self.device = recipe, config.body, device
+        self.length_s = 2 * max(config.anchors_s)
+        self.anchor_lengths = torch.tensor(config.anchors_s, device=device) / self.length_s
+        self.sampler = SkeletonSampler(recipe, LAYOUTS[self.body.layout], self.body.axes == 2, device)
+
+    def starts_s(self, recording: LongSkeleton, overlap: int) -> np.ndarray:
+        """Windows reach half out at either end, so that every moment lies in the middle of one."""
+        step_s = self.length_s / overlap
+        return np.arange(recording.times_s[0], recording.times_s[-1] + step_s, step_s) - self.length_s / 2
+
+    def inputs(self, recordings: Sequence[LongSkeleton], spans_s: np.ndarray, drawn: np.ndarray) -> Inputs:
+        skeletons: list[Skeleton | None] = []
+        moments = []
+        for recording, (start_s, end_s) in zip(recordings, spans_s.tolist()):
+            span = (min(start_s, float(recording.times_s[-1])), end_s)
+            skeletons.append(recording.window(span))
+            first_s, last_s = recording.times_s[frames_in(recording.times_s, span)][[0, -1]]
+            wanted_s = start_s + (end_s - start_s) * (np.arange(self.recipe.frames) + 0.5) / self.recipe.frames
+            moments.append((wanted_s - first_s) / max(last_s - first_s, 1e-6))
+        bank = SkeletonBank.of_few(skeletons, LAYOUTS[self.body.layout], self.body.persons).to(self.device)
+        clips = torch.arange(len(skeletons), device=self.device)
+        values = bank.at(clips, torch.from_numpy(np.array(moments, np.float32)).to(self.device))
+        return *self.sampler.augment(values, torch.from_numpy(drawn).to(self.device)), bank.present
+
+    def centres(self, steps: int) -> Tensor:
+        return (torch.arange(steps, device=self.device) + 0.5) / steps
+
+    def spans(self, proposals: Tensor) -> Tensor:
+        """(batch, steps, anchors, 2), from the network's offsets."""
+        centres = self.centres(proposals.shape[1])[:, None] + proposals[..., 1] * self.anchor_lengths
+        reach = self.anchor_lengths * proposals[..., 2].clamp(-3, 3).exp() / 2
+        return torch.stack([centres - reach, centres + reach], -1)
+
+
+@torch.inference_mode()
+def find_events(network: nn.Module, windows: Windows, recording: LongSkeleton, classes: list[str]) -> list[Event]:
+    if not len(recording.times_s):
+        return []
+    network.eval()
+    starts_s, rows = windows.starts_s(recording, 2), [np.empty((0, 4))]
+    for chunk in np.split(starts_s, range(_WINDOWS_AT_ONCE, len(starts_s), _WINDOWS_AT_ONCE)):
+        drawn = draws.for_testing(windows.recipe)[:1].repeat(len(chunk), 0)
+        inputs = windows.inputs([recording] * len(chunk), chunk[:, None] + [0, windows.length_s], drawn)
+        proposals, logits = (output.float() for output in network(*inputs))
+        for start_s, there, *outputs in zip(
+            chunk, inputs[2].any(1).tolist(), windows.spans(proposals), proposals[..., 0], logits
+        ):
+            if there:
+                rows.append(
+                    _classified(windows, *outputs) * [windows.length_s, windows.length_s, 1, 1]
+                    + [start_s, start_s, 0, 0]
+                )
+    found = np.concatenate(rows)
+    found[:, :2] = found[:, :2].clip(recording.times_s[0], recording.times_s[-1])
+    found = found[found[:, 1] > found[:, 0]]
+    return sorted(
+        Event(recording.id, start_s, end_s, name, confidence)
+        for number, name in enumerate(classes)
+        for start_s, end_s, confidence in _merged(found[found[:, 3] == number, :3])
+    )
+
+
+def _classified(windows: Windows, spans: Tensor, objectness: Tensor, logits: Tensor) -> np.ndarray:
+    """Rows of start, end, confidence and class, for the best proposals in the window's middle."""
+    spans, objectness = spans.flatten(0, 1), objectness.flatten().sigmoid()
+    objectness = objectness * ((spans.mean(1) - 0.5).abs() <= 0.27)  # the rest belong to the windows beside it
+    objectness, best = objectness.topk(min(_PROPOSALS_PER_WINDOW, len(objectness)))
+    spans, centres, half_step = spans[best], windows.centres(len(logits)), 0.5 / len(logits)
+    inside = ((centres >= spans[:, :1] - half_step) & (centres <= spans[:, 1:] + half_step)).float()
+    pooled = inside @ logits.softmax(-1)[:, :-1] / inside.sum(1, keepdim=True).clamp(min=1)
+    confidence = (objectness[:, None] * pooled).cpu().numpy()
+    proposal, label = np.nonzero(confidence >= _LEAST_CONFIDENCE)
+    return np.column_stack([spans.cpu().numpy()[proposal], confidence[proposal, label], label])
+
+
+def _merged(rows: np.ndarray) -> list[tuple[float, float, float]]:
+    """Non-maximum suppression, in which close proposals vote on the ends of the one that is kept."""
+    rows, kept = rows[np.argsort(-rows[:, 2], kind="stable")], []
+    while len(rows):
+        overlap = temporal_iou(rows[0, :2], rows[:, :2])
+        overlap[0] = 1
+        voters = rows[overlap >= _VOTING_IOU]
+        start_s, end_s = np.average(voters[:, :2], 0, voters[:, 2]).tolist()
+        kept.append((start_s, end_s, float(rows[0, 2])))
+        rows = rows[overlap < _SAME_EVENT_IOU]
+    return kept

@@ -1,0 +1,138 @@
+"""The task of finding actions in untrimmed recordings."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from smarthome.data_manifests import SmarthomeError
+from smarthome.preprocess.records import PARTS
+from smarthome.training.data import draws
+from smarthome.training.data.loader import Inputs, Request
+from smarthome.training.data.splits import Split
+from smarthome.training.engine.loop import Execution
+from smarthome.training.runs.folder import RunConfig
+from smarthome.training.zoo.recipes import Recipe, SkeletonInput
+
+from .events import Event, events_csv, score_events, temporal_iou
+from .proposals import LongSkeleton, Windows, find_events
+
+_TRAINING_OVERLAP = 4
+_POSITIVE_IOU = 0.5
+_LEAST_VISIBLE = 0.6  # of an event, for a window to be taught to find it
+
+
+def untrimmed_parts(split: Split) -> tuple[dict[str, list[LongSkeleton]], dict[str, list[Event]]]:
+    """The recordings of each part, and the true events of each recording."""
+    stored = split.skeletons
+    if stored is None or not any(record.untrimmed for record in stored.records.values()):
+        raise SmarthomeError(
+            f"{split.dataset.name} has no untrimmed skeleton recordings; a clip list needs start_s and end_s"
+        )
+    parts: dict[str, list[LongSkeleton]] = {part: [] for part in PARTS}
+    truth = {}
+    for record in stored.records.values():
+        if record.untrimmed and any(split.protocol in clip.parts for clip in record.clips):
+            if split.protocol not in record.parts:
+                raise SmarthomeError(
+                    f"{record.id}: its segments lie on both sides of the split; finding them needs it on one"
+                )
+            clip = stored.recording(record.id)
+            times_s = clip.recording_times_s
+            parts[record.parts[split.protocol]].append(LongSkeleton(record.id, times_s, clip.window))
+            truth[record.id] = [
+                Event(record.id, c.start_s or 0.0, c.end_s or float(times_s[-1]), c.label) for c in record.clips
+            ]
+    return parts, truth
+
+
+class Segmentation:
+    chosen_by = "map_at_0.5"
+
+    def __init__(self, split: Split, config: RunConfig, recipe: Recipe, execution: Execution) -> None:
+        assert isinstance(recipe, SkeletonInput)
+        self.classes, self.recipe, self.cluster = split.classes, recipe, execution.cluster
+        self.parts, self.truth = untrimmed_parts(split)
+        self.windows = Windows(config, recipe, self.cluster.device)
+        self.tiles = [
+            (r, start_s) for r in self.parts["train"] for start_s in self.windows.starts_s(r, _TRAINING_OVERLAP)
+        ]
+
+    def __len__(self) -> int:
+        return len(self.tiles)
+
+    def order(self, rng: np.random.Generator) -> np.ndarray:
+        return rng.permutation(len(self))
+
+    def batches(self, requests: Sequence[Request]) -> Iterator[tuple[Inputs, list[np.ndarray]]]:
+        """The target of a window is its events, as rows of start, end (0 to 1 of the window) and class."""
+        usual_s = self.windows.length_s
+        for request in requests:
+            recordings, starts_s = zip(*(self.tiles[tile] for tile in request.clips))
+            lengths_s = usual_s * (1 + self.recipe.time_crop * (2 * request.drawn[:, draws.LENGTH] - 1))
+            moved_s = np.array(starts_s) + usual_s / _TRAINING_OVERLAP * (request.drawn[:, draws.PLACE] - 0.5)
+            targets = []
+            for recording, start_s, length_s in zip(recordings, moved_s, lengths_s):
+                rows = np.array(
+                    [(e.start_s, e.end_s, self.classes.index(e.activity)) for e in self.truth[recording.id]]
+                )
+                rows[:, :2] = (rows[:, :2] - start_s) / length_s
+                targets.append(rows[(rows[:, 1] > 0) & (rows[:, 0] < 1)])
+            yield self.windows.inputs(recordings, np.stack([moved_s, moved_s + lengths_s], 1), request.drawn), targets
+
+    def loss(self, output: tuple[Tensor, Tensor], target: list[np.ndarray]) -> Tensor:
+        proposals, logits = (tensor.float() for tensor in output)
+        anchors = self.windows.spans(torch.zeros_like(proposals[:1]))[0].cpu().numpy()
+        matched = [self._match(anchors, events) for events in target]
+        labels, wanted = (torch.from_numpy(np.stack(arrays)).to(logits.device) for arrays in zip(*matched))
+        positive = wanted[..., 0]
+        naming = functional.cross_entropy(
+            logits.transpose(1, 2), labels, reduction="none", label_smoothing=self.recipe.label_smoothing
+        )
+        spotting = functional.binary_cross_entropy_with_logits(proposals[..., 0], positive, reduction="none")
+        placing = functional.smooth_l1_loss(proposals[..., 1:], wanted[..., 1:], reduction="none", beta=0.1).sum(-1)
+        return (
+            naming.mean(1)
+            + 3 * spotting.mean((1, 2))
+            + (placing * positive).sum((1, 2)) / positive.sum((1, 2)).clamp(min=1)
+        )
+
+    def _match(self, anchors: np.ndarray, events: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The class at each step, and what each anchor should propose."""
+        centres, lengths = anchors.mean(-1), anchors[..., 1] - anchors[..., 0]
+        labels, wanted = np.full(len(anchors), len(self.classes)), np.zeros((*centres.shape, 3), np.float32)
+        best = np.zeros_like(centres)
+        for start, end, label in sorted(events.tolist(), key=lambda row: row[0] - row[1]):  # short events win overlaps
+            labels[(centres[:, 0] >= start) & (centres[:, 0] < end)] = label
+            if min(end, 1) - max(start, 0) >= _LEAST_VISIBLE * (end - start):
+                overlap = temporal_iou(anchors, np.array([start, end]))
+                chosen = (overlap >= min(_POSITIVE_IOU, 0.95 * overlap.max())) & (overlap > best)
+                best[chosen] = overlap[chosen]
+                offsets = [
+                    np.ones_like(centres),
+                    ((start + end) / 2 - centres) / lengths,
+                    np.log((end - start) / lengths),
+                ]
+                wanted[chosen] = np.stack(offsets, -1)[chosen]
+        return labels, wanted
+
+    def _find(self, network: nn.Module, part: str) -> tuple[dict[str, Any], list[Event]]:
+        mine = self.parts[part][self.cluster.rank :: self.cluster.size]
+        found = [event for recording in mine for event in find_events(network, self.windows, recording, self.classes)]
+        found = sorted(event for theirs in self.cluster.gather(found) for event in theirs)
+        return score_events(
+            found, [event for recording in self.parts[part] for event in self.truth[recording.id]]
+        ), found
+
+    def validate(self, network: nn.Module) -> dict[str, float]:
+        return {self.chosen_by: self._find(network, "val")[0][self.chosen_by]} if self.parts["val"] else {}
+
+    def assess(self, network: nn.Module) -> tuple[dict[str, Any], str]:
+        figures, found = {}, list[Event]()
+        for part in ("val", "test"):
+            if self.parts[part]:
+                figures[part], found = self._find(network, part)
+        return figures, events_csv(found)
