@@ -1,5 +1,7 @@
 """Options and error handling that both programs share."""
 
+import dataclasses
+import functools
 import logging
 import re
 import sys
@@ -10,7 +12,10 @@ from typing import Any
 import click
 import msgspec
 
-from smarthome.data_manifests import DATASETS, LAYOUTS, SmarthomeError
+from smarthome.data_manifests import DATASETS, LAYOUTS, SmarthomeError, UsageError
+from smarthome.preprocess.io.resources import Resources
+from smarthome.preprocess.skeletons.settings import ReadingOptions
+from smarthome.preprocess.stages.workspace import Workspace
 
 Decorator = Callable[[Any], Any]
 PATH = click.Path(path_type=Path)
@@ -27,6 +32,8 @@ class Program(click.Group):
             return super().invoke(context)
         except BrokenPipeError:
             raise
+        except UsageError as error:
+            raise click.UsageError(str(error)) from error
         except (SmarthomeError, OSError) as error:
             raise click.ClickException(str(error)) from error
         finally:
@@ -38,6 +45,20 @@ def together(*decorators: Decorator) -> Decorator:
         for decorator in reversed(decorators):
             command = decorator(command)
         return command
+
+    return apply
+
+
+def option_group(parameter: str, kind: type, *options: Decorator) -> Decorator:
+    """Options that reach the command as one argument, a dataclass with fields of their names."""
+
+    def apply(command: Callable[..., None]) -> Any:
+        @functools.wraps(command)
+        def with_group(**values: Any) -> None:
+            own = {field.name: values.pop(field.name) for field in dataclasses.fields(kind) if field.name in values}
+            command(**values, **{parameter: kind(**own)})
+
+        return together(*options)(with_group)
 
     return apply
 
@@ -64,15 +85,23 @@ def dataset_options(default: str | None = "smarthome") -> Decorator:
     )
 
 
-layout_options = together(
-    click.option("--layout", type=click.Choice(list(LAYOUTS)), help="The joints of .npy skeletons."),
-    click.option("--fps", type=click.FloatRange(0, min_open=True), help="The frame rate of skeleton files (.npy: 30)."),
-)
-detector_file_options = together(
-    click.option("--weights", type=PATH, help="The detector's weights, in place of a download."),
-    click.option("--config", type=PATH, help="detectron2's YAML, in place of its zoo's Mask R-CNN."),
-    click.option("--boxes", type=PATH, help="A folder of <clip>.json boxes, in place of a detector."),
-)
+def workspace_options(default: str | None = "smarthome") -> Decorator:
+    return option_group("workspace", Workspace, dataset_options(default))
+
+
+_READING_OPTIONS = {
+    "source": click.option(
+        "--source", metavar="v1.1|v1.2", help="The release of the skeletons, where there are several."
+    ),
+    "layout": click.option("--layout", type=click.Choice(list(LAYOUTS)), help="The joints of .npy skeletons."),
+    "fps": click.option(
+        "--fps", type=click.FloatRange(0, min_open=True), help="The frame rate of skeleton files (.npy: 30)."
+    ),
+}
+
+
+def reading_options(*names: str) -> Decorator:
+    return option_group("reading", ReadingOptions, *(_READING_OPTIONS[name] for name in names))
 
 
 def _known_device(_context: click.Context, _parameter: click.Parameter, value: str) -> str:
@@ -82,6 +111,14 @@ def _known_device(_context: click.Context, _parameter: click.Parameter, value: s
 
 
 device_option = click.option("--device", default="auto", callback=_known_device, help="auto, cpu, cuda or cuda:N.")
+resource_options = option_group(
+    "resources",
+    Resources,
+    click.option("--weights", type=PATH, help="The detector's weights, in place of a download."),
+    click.option("--config", type=PATH, help="detectron2's YAML, in place of its zoo's Mask R-CNN."),
+    click.option("--boxes", type=PATH, help="A folder of <clip>.json boxes, in place of a detector."),
+    device_option,
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 SETTINGS = {"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 110}
 

@@ -1,12 +1,16 @@
 """smarthome-prep. Each command imports what it needs, so that `--help` and `skeletons` start at once."""
 
 from pathlib import Path
-from typing import Any
 
 import click
 
-from .common import PATH, SETTINGS, Program, dataset_options, echo_json, json_option, layout_options
-from .stages import catalog_from, crops, detect, skeletons, source_option
+from smarthome.preprocess.catalog.recordings import dataset_name
+from smarthome.preprocess.skeletons.settings import ReadingOptions
+from smarthome.preprocess.stages.workspace import Workspace
+from smarthome.reports.summaries import describe_audit, describe_sets
+
+from .common import PATH, SETTINGS, Program, echo_json, json_option, reading_options, workspace_options
+from .stages import crops, detect, skeletons
 
 
 @click.group(cls=Program, context_settings=SETTINGS, commands=[skeletons, detect, crops])
@@ -34,18 +38,16 @@ def sample(folder: Path, dataset: str, seed: int, frames: int) -> None:
 
 
 @main.command()
-@dataset_options()
-@source_option
-@layout_options
+@workspace_options()
+@reading_options("source", "layout", "fps")
 @click.option("--decode", is_flag=True, help="Decode every video frame, besides reading the files through.")
 @json_option
-def check(decode: bool, as_json: bool, **given: Any) -> None:
+def check(workspace: Workspace, reading: ReadingOptions, decode: bool, as_json: bool) -> None:
     """Audit a download. The exit status is 1 if a file cannot be read."""
     from smarthome.preprocess.audit import audit
     from smarthome.preprocess.shards.workers import Workers
-    from smarthome.reports.summaries import describe_audit
 
-    findings = audit(catalog_from(given), Workers(given["jobs"]), decode)
+    findings = audit(workspace.catalog(reading), Workers(workspace.jobs), decode)
     if as_json:
         echo_json(findings)
     else:
@@ -57,29 +59,35 @@ def check(decode: bool, as_json: bool, **given: Any) -> None:
 
 
 @main.command()
-@dataset_options()
-def info(dataset: str, shards: Path, **_: Any) -> None:
+@workspace_options()
+def info(workspace: Workspace) -> None:
     """Summarise what is prepared."""
-    from smarthome.preprocess.catalog.recordings import dataset_name
-    from smarthome.reports.summaries import describe_sets
-
-    click.echo(describe_sets(shards, dataset_name(dataset)))
+    click.echo(describe_sets(workspace.shards, dataset_name(workspace.dataset)))
 
 
 @main.command()
 @click.argument("clips", metavar="[CLIP]...", nargs=-1)
-@dataset_options()
+@workspace_options()
 @click.option("--flagged", is_flag=True, help="Show the clips that preparation flagged.")
 @click.option("--count", type=click.IntRange(1), default=6, help="How many clips, where none are named.")
 @click.option("--skeletons", "skeleton_set", metavar="SET", help="The skeletons set to show.")
 @click.option("--crops", "crop_set", metavar="SET", help="The crops set to show.")
 @click.option("--video", is_flag=True, help="Write a short MP4 in place of a contact sheet.")
 @click.option("--out", type=PATH, default="previews", help="The folder to write to.")
-def preview(clips: tuple[str, ...], flagged: bool, count: int, video: bool, out: Path, **given: Any) -> None:
+def preview(
+    workspace: Workspace,
+    clips: tuple[str, ...],
+    flagged: bool,
+    count: int,
+    skeleton_set: str | None,
+    crop_set: str | None,
+    video: bool,
+    out: Path,
+) -> None:
     """Draw what preparation did to some clips."""
     from smarthome.reports.preview import Previewer
 
-    previewer = Previewer(given["dataset"], given["data"], given["shards"], given["skeleton_set"], given["crop_set"])
+    previewer = Previewer(workspace.dataset, workspace.data, workspace.shards, skeleton_set, crop_set)
     chosen = list(clips) or previewer.choose(count, flagged)
     for clip_id in chosen:
         click.echo(previewer.write(clip_id, out, video))
@@ -88,16 +96,16 @@ def preview(clips: tuple[str, ...], flagged: bool, count: int, video: bool, out:
 
 
 @main.command()
-@dataset_options()
+@workspace_options()
 @click.option(
     "--skeletons", "skeleton_set", metavar="SET", help="The set to export.  [default: rotated, or the only one]"
 )
 @click.option("--out", type=PATH, help="The pickle to write.  [default: DATASET.pkl]")
-def export(dataset: str, shards: Path, skeleton_set: str | None, out: Path | None, **_: Any) -> None:
+def export(workspace: Workspace, skeleton_set: str | None, out: Path | None) -> None:
     """Write skeletons as PYSKL / MMAction2 annotations."""
     from smarthome.preprocess.pyskl import export_pyskl
     from smarthome.preprocess.stages.sets import open_complete_set
 
-    clips = open_complete_set(shards, dataset, "skeletons", skeleton_set, "rotated")
+    clips = open_complete_set(workspace.shards, workspace.dataset, "skeletons", skeleton_set, "rotated")
     out = out or Path(f"{clips.header.dataset.name}.pkl")
     click.echo(f"{out}\n{export_pyskl(clips, out)}")

@@ -6,7 +6,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from .common import PATH, dataset_options, detector_file_options, device_option, echo_json, json_option, layout_options
+from .common import PATH, dataset_options, device_option, echo_json, json_option, reading_options, resource_options
 from .fit import execution_from, micro_batch_option
 
 _run_argument = click.argument("folder", metavar="RUN", type=PATH)
@@ -70,23 +70,20 @@ def evaluate(
 @click.option("--timeline", is_flag=True, help="Treat each file as a long recording, and list its activities.")
 @click.option("--out", type=PATH, default=".", help="The folder for each timeline's CSV and picture.")
 @_confidence_option
-@detector_file_options
-@layout_options
-@device_option
+@resource_options
+@reading_options("layout", "fps")
 @_trust_option
 @json_option
 def predict(folder: Path, files: tuple[Path, ...], top: int, timeline: bool, as_json: bool, **given: Any) -> None:
     """Name the activity in raw skeleton files or videos, prepared as the run's training data was."""
     from smarthome.inference.predictor import Predictor
     from smarthome.inference.recordings import Preparation
-    from smarthome.preprocess.detection.finding import DetectorFiles
     from smarthome.training.engine.distributed import choose_device
     from smarthome.training.runs.folder import Run
 
     run = Run(folder).require_finished()
-    detector_files = DetectorFiles(given["weights"], given["config"], given["boxes"], given["device"])
-    recordings = Preparation(run.config, detector_files, given["layout"], given["fps"]).recordings(files)
-    predictor = Predictor(run, choose_device(given["device"]), given["trust_code"])
+    recordings = Preparation(run.config, given["resources"], given["reading"]).recordings(files)
+    predictor = Predictor(run, choose_device(given["resources"].device), given["trust_code"])
     if timeline or run.config.anchors_s:
         from smarthome.inference.timeline import timeline as find_activities
         from smarthome.reports.timelines import write_timeline

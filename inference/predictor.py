@@ -56,7 +56,7 @@ class Predictor:
     def rank(self, recordings: list[NewRecording]) -> Iterator[dict[str, Any]]:
         def whole(recording: NewRecording) -> Clip:
             crops = list(recording.crops([WHOLE])) if self.config.crops else [None]
-            return recording.poses.prepared() if recording.poses else None, crops[0]
+            return recording.poses.clip() if recording.poses else None, crops[0]
 
         for recording, scores in zip(recordings, self.scores(map(whole, recordings))):
             ranked = dict(sorted(zip(self.config.classes, scores.tolist()), key=lambda pair: -pair[1]))

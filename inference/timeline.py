@@ -64,7 +64,7 @@ def timeline(predictor: Predictor, recording: NewRecording, least: float) -> tup
         assert poses and isinstance(predictor.recipe, SkeletonInput)
         windows, long = (
             Windows(config, predictor.recipe, predictor.device),
-            LongSkeleton(recording.id, times_s, poses.prepared),
+            LongSkeleton(recording.id, times_s, poses.clip),
         )
         with full_precision():
             events = [e for e in find_events(predictor.network, windows, long, config.classes) if e.confidence >= least]
@@ -82,7 +82,7 @@ def timeline(predictor: Predictor, recording: NewRecording, least: float) -> tup
 def _windows(recording: NewRecording, slider: Slider) -> Iterator[Clip]:
     poses = recording.poses
     if poses and not recording.detections:
-        yield from ((poses.prepared(span), None) for span in slider.spans)
+        yield from ((poses.clip(span), None) for span in slider.spans)
         return
     for crops in recording.crops(slider.spans):
         if poses is None or not len(poses.raw.times_s):
@@ -93,7 +93,7 @@ def _windows(recording: NewRecording, slider: Slider) -> Iterator[Clip]:
         start_s, end_s = np.interp(
             np.array(slider.spans[crops.span]), slider.edges_s[[0, -1]], [own_s[0], own_s[0] + duration_s(own_s)]
         )
-        yield poses.prepared((min(start_s, own_s[-1]), end_s)), crops
+        yield poses.clip((min(start_s, own_s[-1]), end_s)), crops
 
 
 def _stays(times_s: np.ndarray, occupied: np.ndarray) -> list[tuple[float, float]]:

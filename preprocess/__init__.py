@@ -2,6 +2,6 @@
 
 from smarthome.data_manifests import SmarthomeError
 
-from .shards.reader import open_shards
+from .stages.sets import open_shards
 
 __all__ = ["SmarthomeError", "open_shards"]

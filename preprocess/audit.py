@@ -12,11 +12,9 @@ from smarthome.preprocess.catalog.protocols import duplicates_in_test
 from smarthome.preprocess.catalog.recordings import Catalog, Recording
 from smarthome.preprocess.io.errors import errors_about
 from smarthome.preprocess.shards.workers import Workers
-from smarthome.preprocess.stages.poses import clock_of, read_poses
-from smarthome.preprocess.stages.skeletons import skeleton_settings
+from smarthome.preprocess.stages.skeletons import SkeletonStage
 
 from .records import PARTS, digest
-from .settings import SkeletonSettings
 from .timing import frames_in, overruns
 from .video import decoding
 
@@ -34,11 +32,11 @@ def audit(catalog: Catalog, workers: Workers, decode: bool = False) -> dict[str,
     recordings = catalog.recordings
     with_skeleton = [recording.id for recording in recordings if recording.skeleton]
     with_video = [recording.id for recording in recordings if recording.video]
-    settings = skeleton_settings(catalog) if with_skeleton else None
+    stage = SkeletonStage.for_catalog(catalog) if with_skeleton else None
     size = max(1, min(_RECORDINGS_PER_TASK, len(recordings) // (4 * workers.count)))
     tasks = [recordings[start : start + size] for start in range(0, len(recordings), size)]
     findings = _Findings(list(catalog.damaged_archives))
-    for found in tqdm(workers.map(partial(_inspect, settings, decode), tasks), "check", len(tasks), unit="batch"):
+    for found in tqdm(workers.map(partial(_inspect, stage, decode), tasks), "check", len(tasks), unit="batch"):
         findings.unreadable += found.unreadable
         findings.flags |= found.flags
         findings.contents |= found.contents
@@ -81,16 +79,16 @@ def audit(catalog: Catalog, workers: Workers, decode: bool = False) -> dict[str,
     }
 
 
-def _inspect(settings: SkeletonSettings | None, decode: bool, recordings: list[Recording]) -> _Findings:
+def _inspect(stage: SkeletonStage | None, decode: bool, recordings: list[Recording]) -> _Findings:
     findings = _Findings()
     for recording in recordings:
         spans = {clip.id: (clip.start_s, clip.end_s) for clip in recording.clips}
         findings.contents |= {name: [] for name in spans}
         try:
-            if recording.skeleton and settings:
-                poses = read_poses(recording.skeleton, settings, clock_of(recording, settings))
+            if recording.skeleton and stage:
+                prepared = stage.prepare(recording)
                 for name, span in spans.items():
-                    facts = poses.facts(span)
+                    facts = prepared.facts(span)
                     findings.flags[name] = facts.flags
                     findings.contents[name].append(facts.content)
         except SmarthomeError as error:

@@ -7,8 +7,14 @@ import msgspec
 
 from smarthome.data_manifests import Published
 
-Stage = Literal["skeletons", "detections", "crops"]
 PARTS = ("train", "val", "test")
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Those of one stage. A set stores them, and so does a run, for `predict` to prepare new files alike."""
+
+    def stored(self) -> dict[str, Any]:
+        return msgspec.to_builtins(self)
 
 
 class Fingerprint(msgspec.Struct, frozen=True):
@@ -76,7 +82,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
 
 class Header(msgspec.Struct, frozen=True):
     format_version: int
-    stage: Stage
+    stage: str
     settings: dict[str, Any]
     dataset: DatasetInfo
     joints: list[str] = []

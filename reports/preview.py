@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import cv2
-import msgspec
 import numpy as np
 
 from smarthome.data_manifests import LAYOUTS, SmarthomeError
@@ -18,11 +17,10 @@ from smarthome.preprocess.detection import boxes
 from smarthome.preprocess.detection.tracking import actor_boxes
 from smarthome.preprocess.io.atomic import replacing, write_bytes
 from smarthome.preprocess.io.errors import first_few, log
-from smarthome.preprocess.settings import SkeletonSettings
 from smarthome.preprocess.shards.format import set_folder, set_names
 from smarthome.preprocess.shards.reader import ShardSet
 from smarthome.preprocess.skeletons.schema import Skeleton
-from smarthome.preprocess.stages.poses import clock_of, read_poses
+from smarthome.preprocess.stages.skeletons import SkeletonStage
 from smarthome.preprocess.timing import frames_in
 from smarthome.preprocess.video import decoding
 from smarthome.preprocess.video.encoding import write_video
@@ -107,15 +105,11 @@ class Previewer:
         return path
 
     def _skeleton_rows(self, clip: Any, moments: np.ndarray) -> list[Row]:
-        settings = msgspec.convert(clip.header.settings, SkeletonSettings)
+        settings = SkeletonStage.settings_from(clip.header.settings)
         shown = {f"view: {settings.view}" if settings.view else "skeleton": clip.skeleton}
         recording = self._recordings.get(clip.record.id) if settings.view else None
         if recording and recording.skeleton:
-            shown = {
-                "as recorded": read_poses(recording.skeleton, settings, clock_of(recording, settings)).raw.cut(
-                    clip.span
-                )
-            } | shown
+            shown = {"as recorded": SkeletonStage(settings).prepare(recording).raw.cut(clip.span)} | shown
 
         def row(name: str, skeleton: Skeleton) -> Row:
             for frame in (moments * (len(skeleton.times_s) - 1)).round().astype(int):

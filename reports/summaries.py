@@ -9,14 +9,7 @@ from smarthome.data_manifests import SmarthomeError
 from smarthome.preprocess.io.errors import first_few
 from smarthome.preprocess.records import PARTS
 from smarthome.preprocess.shards.format import read_index, set_folder, set_names
-from smarthome.preprocess.skeletons.plausibility import ADVICE
-
-_FLAGS = ADVICE | {
-    "overrun": "the segment ends after its recording does; are start_s and end_s in seconds?",
-    "empty": "no body was observed",
-    "no-person": "nobody was found, so the whole frame is kept",
-    "no-confident-box": "the detector was never sure of a person",
-}
+from smarthome.preprocess.stages import STAGES, stage_named
 
 
 def aligned(rows: Sequence[Sequence[object]]) -> str:
@@ -43,7 +36,8 @@ def describe_set(folder: Path) -> str:
         ", ".join([f"{folder}: {clips:,} clips", f"{frames:,} frames", size, *remarks]),
         f"  {_settings(header.settings)}",
     ]
-    lines += [f"  {len(ids):,} flagged {flag} ({_FLAGS[flag]}): {first_few(ids)}" for flag, ids in flagged.items()]
+    meanings = stage_named(header.stage).flag_meanings
+    lines += [f"  {len(ids):,} flagged {flag} ({meanings[flag]}): {first_few(ids)}" for flag, ids in flagged.items()]
     if contents.unreadable:
         lines.append(f"  {len(contents.unreadable):,} unreadable: {first_few(contents.unreadable)}")
     return "\n".join(lines)
@@ -54,9 +48,8 @@ def _settings(settings: dict[str, Any]) -> str:
 
 
 def describe_sets(shards: Path, dataset: str) -> str:
-    stages = ("skeletons", "detections", "crops")
     folders = [
-        set_folder(shards, dataset, stage, name) for stage in stages for name in set_names(shards, dataset, stage)
+        set_folder(shards, dataset, stage, name) for stage in STAGES for name in set_names(shards, dataset, stage)
     ]
     if not folders:
         others = sorted({index.parents[2].name for index in shards.glob("*/*/*/index.h5")})
@@ -79,11 +72,12 @@ def describe_audit(findings: dict[str, Any]) -> str:
         state = found["unavailable"] or ("incomplete" if found["missing"] else "")
         protocols.append([name, *counts, found["duplicates_in_test"], state])
     classes = [[name, beside(found["clips"], found["published"])] for name, found in findings["classes"].items()]
+    meanings = {flag: meaning for name in STAGES for flag, meaning in stage_named(name).flag_meanings.items()}
     problems = {
         "without a video": findings["without_video"],
         "without a skeleton": findings["without_skeleton"],
-        f"empty ({_FLAGS['empty']})": findings["empty"],
-        **{f"implausible ({_FLAGS[flag]})": ids for flag, ids in findings["implausible"].items()},
+        f"empty ({meanings['empty']})": findings["empty"],
+        **{f"implausible ({meanings[flag]})": ids for flag, ids in findings["implausible"].items()},
     }
     lines = [f"{len(ids):,} clips {problem}: {first_few(ids)}" for problem, ids in problems.items() if ids]
     if findings["unreadable"]:

@@ -13,6 +13,7 @@ from smarthome.preprocess.video.encoding import write_video
 from smarthome.training.zoo import MODELS
 
 ROOT = Path(__file__).parents[1]
+SOURCE_FOLDERS = ("data_manifests", "models", "preprocess", "training", "inference", "reports", "cli")
 PREP, TRAIN = ([sys.executable, "-c", f"from smarthome.cli.{name} import main; main()"] for name in ("prep", "train"))
 CLASSIFIERS = [name for name in MODELS if name not in ("segments", "custom")]
 _TINY = {"hidden": 16, "layers": 1, "view_hidden": 8, "widths": "8,16", "frames": 8, "video_frames": 4, "size": 36}

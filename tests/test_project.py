@@ -1,4 +1,3 @@
-import ast
 import os
 import re
 import shutil
@@ -13,37 +12,7 @@ import pytest
 from smarthome.training.zoo import MODELS
 from smarthome.training.zoo.networks import FACTORIES
 
-from .helpers import ROOT, tiny_options
-
-MAY_IMPORT = {
-    "data_manifests": set(),
-    "models": set(),
-    "preprocess": {"data_manifests"},
-    "training": {"data_manifests", "preprocess", "models"},
-    "inference": {"data_manifests", "preprocess", "models", "training"},
-    "reports": {"data_manifests", "preprocess", "models", "training", "inference"},
-    "cli": {"data_manifests", "preprocess", "models", "training", "inference", "reports"},
-}
-
-
-def imports_of(path):
-    package = ["smarthome", *path.relative_to(ROOT).parts[:-1]]
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-        if isinstance(node, ast.Import):
-            yield from (alias.name.split(".") for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            base = package[: len(package) + 1 - node.level] if node.level else []
-            yield from ([*base, *filter(None, (node.module or "").split(".")), alias.name] for alias in node.names)
-
-
-@pytest.mark.parametrize("folder", MAY_IMPORT)
-def test_each_folder_imports_only_what_it_may(folder):
-    paths = list((ROOT / folder).rglob("*.py"))
-    assert paths
-    for path in paths:
-        assert {parts[1] for parts in imports_of(path) if parts[0] == "smarthome"} <= MAY_IMPORT[folder] | {folder}, (
-            path
-        )
+from .helpers import ROOT, SOURCE_FOLDERS, tiny_options
 
 
 def test_help_skeletons_and_given_boxes_never_import_torch(sample):
@@ -67,7 +36,7 @@ def test_every_model_has_a_network_and_every_recipe_field_is_documented():
 @pytest.mark.network
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_an_installed_copy_runs_the_three_commands_outside_the_checkout(sample, tmp_path, origin):
-    for name in MAY_IMPORT:
+    for name in SOURCE_FOLDERS:
         shutil.copytree(ROOT / name, f"source/{name}")
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, "source")

@@ -5,9 +5,8 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from smarthome.data_manifests import Manifest, SmarthomeError, load_manifest
-from smarthome.preprocess.detection.box_files import holds_boxes
-from smarthome.preprocess.io.errors import first_few
-from smarthome.preprocess.io.sources import Source, find_files, only_copy
+from smarthome.preprocess.io.errors import errors_about, first_few
+from smarthome.preprocess.io.sources import ZIP_ERRORS, Source, find_files, only_copy
 from smarthome.preprocess.records import ClipInfo, DatasetInfo, ProtocolInfo
 
 from .protocols import Fields, apply_rules, read_list_file
@@ -112,6 +111,14 @@ def _skeleton_files(manifest: Manifest, files: list[Source]) -> list[Source]:
     if manifest.label_format:
         return [file for file in files if not holds_labels(manifest, file)]
     return [file for file in files if not holds_boxes(file)]
+
+
+def holds_boxes(file: Source) -> bool:
+    """Box files are named exactly as Smarthome's v1.1 skeletons, but their keys are frame numbers."""
+    if not file.name.lower().endswith(".json"):
+        return False
+    with errors_about(file, *ZIP_ERRORS), file.open() as content:
+        return re.match(rb'\W*\{\s*("\d+"|\})', content.read(64)) is not None
 
 
 def _match(manifest: Manifest, files: list[Source], suffixes: list[str], fields: dict[str, Fields]) -> Found:

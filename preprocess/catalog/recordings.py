@@ -34,6 +34,12 @@ class Catalog:
     notes: list[str] = field(default_factory=list)
     damaged_archives: list[str] = field(default_factory=list)  # each with its cause
 
+    def with_video(self) -> list[Recording]:
+        recordings = [recording for recording in self.recordings if recording.video]
+        if not recordings:
+            raise SmarthomeError(f"{self.origin}: has no videos of {self.dataset.name}. Check --data and --dataset")
+        return recordings
+
 
 def is_clip_list(dataset: str) -> bool:
     return dataset.lower().endswith(".csv")

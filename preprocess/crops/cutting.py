@@ -9,16 +9,14 @@ import numpy as np
 from smarthome.data_manifests import Layout
 from smarthome.preprocess.detection.schema import Detections
 from smarthome.preprocess.detection.tracking import actor_boxes
-from smarthome.preprocess.settings import CropSettings
 from smarthome.preprocess.skeletons.schema import Skeleton
 from smarthome.preprocess.timing import Span, frames_in, overruns
 from smarthome.preprocess.video.decoding import Frame
 from smarthome.preprocess.video.jpeg import Encoder, decode_frames
 
 from . import privacy
+from .settings import CropSettings
 from .squares import cut_square, squares_around
-
-_PIECE_FRAMES = 64
 
 
 @dataclass
@@ -64,7 +62,7 @@ def crop_spans(
     spans: Sequence[Span],
     settings: CropSettings,
     figures: tuple[Skeleton, Layout] | None = None,
-    piece_frames: int | None = _PIECE_FRAMES,
+    piece_frames: int | None = None,
 ) -> Iterator[Crops]:
     """Each span is tracked and cropped on its own, and comes in pieces, or whole if `piece_frames` is None."""
     last = len(detections.times_s) - 1

@@ -3,9 +3,11 @@
 import cv2
 import numpy as np
 
-from smarthome.data_manifests import Layout
+from smarthome.data_manifests import LAYOUTS, Layout, SmarthomeError
 from smarthome.preprocess.detection import boxes
 from smarthome.preprocess.detection.schema import Detections
+from smarthome.preprocess.io.sources import Source
+from smarthome.preprocess.skeletons.readers import read_skeleton
 from smarthome.preprocess.skeletons.schema import Skeleton, landmark
 
 from .squares import GREY
@@ -48,6 +50,17 @@ def hide(crop: np.ndarray, window: np.ndarray, regions: np.ndarray, mode: str) -
         cover = np.full_like(crop, GREY)
     for x0, y0, x1, y1 in np.hstack([np.floor(regions[:, :2]), np.ceil(regions[:, 2:])]).clip(0, size).astype(int):
         crop[y0:y1, x0:x1] = cover[y0:y1, x0:x1]
+
+
+def read_figures(source: Source | None, layout: str) -> tuple[Skeleton, Layout]:
+    """The 2D joints that `--privacy avatar` draws."""
+    if source is None:
+        raise SmarthomeError("has no skeleton file, which --privacy avatar draws from")
+    skeleton, format = read_skeleton(source)
+    joints = LAYOUTS.get(format.layout or layout)
+    if skeleton.joints_px is None or joints is None or len(joints.joints) != skeleton.joints.shape[2]:
+        raise SmarthomeError(f"{source}: --privacy avatar needs 2D joints, and their --layout if the file has none")
+    return skeleton, joints
 
 
 def draw_figures(crop: np.ndarray, window: np.ndarray, skeleton: Skeleton, layout: Layout, moment: float) -> None:

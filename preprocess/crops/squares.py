@@ -4,8 +4,9 @@ import cv2
 import numpy as np
 
 from smarthome.preprocess.detection import boxes
-from smarthome.preprocess.settings import CropSettings
 from smarthome.preprocess.video.decoding import Frame
+
+from .settings import CropSettings
 
 GREY = 128
 

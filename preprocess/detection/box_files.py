@@ -1,28 +1,20 @@
 """Person boxes in the JSON format that Smarthome's authors publish."""
 
-import re
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
 from smarthome.data_manifests import SmarthomeError
+from smarthome.preprocess.catalog.manifest_scan import holds_boxes
 from smarthome.preprocess.io import limits
 from smarthome.preprocess.io.errors import errors_about
-from smarthome.preprocess.io.sources import ZIP_ERRORS, Source, find_files, only_copy
+from smarthome.preprocess.io.sources import Source, find_files, only_copy
 
 
 class _Box(msgspec.Struct):
     score: float
     rect: tuple[float, float, float, float]
-
-
-def holds_boxes(file: Source) -> bool:
-    """Box files are named exactly as Smarthome's v1.1 skeletons, but their keys are frame numbers."""
-    if not file.name.lower().endswith(".json"):
-        return False
-    with errors_about(file, *ZIP_ERRORS), file.open() as content:
-        return re.match(rb'\W*\{\s*("\d+"|\})', content.read(64)) is not None
 
 
 def read_boxes(source: Source) -> dict[int, np.ndarray]:

@@ -60,6 +60,10 @@ class Source:
                 crc = zlib.crc32(block, crc)
         return Fingerprint(self.name, size, modified_ns, crc)
 
+    def matches(self, seen: Fingerprint) -> bool:
+        """Whether it still has that content. It is read only if it looks changed."""
+        return self.stamp() == (seen.size, seen.modified_ns) or self.fingerprint().content == seen.content
+
     def _archive(self) -> zipfile.ZipFile:
         return _open_zip(self.path, self.path.stat().st_mtime_ns, os.getpid())
 

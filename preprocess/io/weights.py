@@ -70,7 +70,7 @@ def load_tensors(path: Path) -> dict[str, Any]:
     return {str(key).removeprefix("module."): value for key, value in state.items()}
 
 
-def fill(network: Any, state: dict[str, Any], origin: object) -> None:
+def load_all_weights(network: Any, state: dict[str, Any], origin: object) -> None:
     """Every weight must come from the file: a network is never left partly untrained."""
     try:
         network.load_state_dict(state)

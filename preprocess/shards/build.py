@@ -3,7 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Protocol
@@ -42,27 +42,30 @@ class Job:
     fault: str = ""  # why an earlier stage has nothing for it
 
 
-class Preparer(Protocol):
+class SetWriter(Protocol):
+    """The part of a stage that the builder uses."""
+
     @property
-    def threads(self) -> bool:
-        """Whether workers should share one process, and with it one copy of a network."""
+    def threads(self) -> bool: ...
 
-    def start(self) -> None:
-        """Load what every job needs. A failure here ends the run."""
+    def start(self) -> None: ...
 
-    def write(self, job: Job, shard: ShardWriter) -> dict[str, Facts]:
-        """A SmarthomeError here marks only this recording as unreadable."""
+    def write(self, job: Job, shard: ShardWriter) -> dict[str, Facts]: ...
 
 
 @dataclass(frozen=True, kw_only=True)
 class BuildOptions:
-    workers: Workers = field(default_factory=Workers)
+    name: str | None = None  # of the set, in place of the usual one
     overwrite: bool = False
     skip_bad: bool = False
-    shard_bytes: int = 256 << 20
+    shard_mb: float = 256
+    scheduler: str | None = None  # a Dask scheduler's address
 
 
-def build_set(folder: Path, header: Header, jobs: list[Job], preparer: Preparer, options: BuildOptions) -> Contents:
+def build_set(
+    folder: Path, header: Header, jobs: list[Job], stage: SetWriter, options: BuildOptions, worker_count: int | None
+) -> Contents:
+    workers = Workers(worker_count, options.scheduler)
     folder = folder.absolute()
     with sole_writer(folder):
         shards = _surviving_shards(folder, header, options.overwrite)
@@ -78,13 +81,13 @@ def build_set(folder: Path, header: Header, jobs: list[Job], preparer: Preparer,
         pending = [job for job in jobs if job.recording.id not in done]
         unreadable: dict[str, str] = {}
         if pending:
-            if not options.workers.scheduler:
-                preparer.start()  # before anything is deleted: missing weights must cost nothing
+            if not options.scheduler:
+                stage.start()  # before anything is deleted: missing weights must cost nothing
             write_index(folder, header, Contents("unfinished", list(done.values())))
             _delete_shards(folder, keep=set(shards))
-            work = partial(_write_batch, folder, header, preparer, options.shard_bytes)
+            work = partial(_write_batch, folder, header, stage, int(options.shard_mb * 2**20))
             with tqdm(total=len(jobs), initial=len(done), desc=header.stage, unit="clip") as progress:
-                for records, failures in options.workers.map(work, _batches(pending, options), preparer.threads):
+                for records, failures in workers.map(work, _batches(pending, workers), stage.threads):
                     done |= {record.id: record for record in records}
                     unreadable |= failures
                     progress.update(len(records) + len(failures))
@@ -161,9 +164,9 @@ def _described(record: Record, job: Job) -> Record:
     return replace(record, clips=recording.clips, untrimmed=recording.untrimmed, parts=recording.parts)
 
 
-def _batches(jobs: list[Job], options: BuildOptions) -> list[list[Job]]:
+def _batches(jobs: list[Job], workers: Workers) -> list[list[Job]]:
     sizes = [_source_bytes(job) for job in jobs]
-    target = min(_BATCH_SOURCE_BYTES, sum(sizes) / (options.workers.count * _BATCHES_PER_WORKER))
+    target = min(_BATCH_SOURCE_BYTES, sum(sizes) / (workers.count * _BATCHES_PER_WORKER))
     batches: list[list[Job]] = []
     filled = target
     # Largest first, so that no worker starts a long video while the others are finishing.
@@ -184,9 +187,9 @@ def _source_bytes(job: Job) -> int:
 
 
 def _write_batch(
-    folder: Path, header: Header, preparer: Preparer, shard_bytes: int, jobs: list[Job]
+    folder: Path, header: Header, stage: SetWriter, shard_bytes: int, jobs: list[Job]
 ) -> tuple[list[Record], dict[str, str]]:
-    preparer.start()
+    stage.start()
     queue, records, failures = deque(jobs), list[Record](), {}
     while queue:
         with new_shard(folder, header) as shard:
@@ -195,7 +198,7 @@ def _write_batch(
                     if job.fault:
                         raise SmarthomeError(job.fault)
                     sources = [source.fingerprint() for source in job.sources]
-                    record = Record(job.recording.id, shard.name, sources, job.depends, [], preparer.write(job, shard))
+                    record = Record(job.recording.id, shard.name, sources, job.depends, [], stage.write(job, shard))
                     shard.records.append(_described(record, job))
                 except SmarthomeError as error:
                     failures[job.recording.id] = str(error)

@@ -1,28 +1,50 @@
-"""Opening a prepared set."""
+"""A prepared set as a mapping of clips, whose arrays are read on first use."""
 
-import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import ClassVar, TypeVar
 
 from smarthome.data_manifests import SmarthomeError
 from smarthome.preprocess.io.errors import first_few, log
-from smarthome.preprocess.records import ClipInfo, Contents, Header, digest
+from smarthome.preprocess.records import ClipInfo, Contents, Header, Record, digest
+from smarthome.preprocess.timing import Span
 
-from .clips import CLIP_TYPES
-from .format import is_shard_name, naming_damage, read_index
+from .format import is_shard_name, naming_damage
+from .storage import Stored
 
 
-class ShardSet(Mapping[str, Any]):
-    """Clips by id: SkeletonClip, DetectionClip or CropClip, as the set's stage has it."""
+class Clip:
+    """What the clips of every stage have. Each stage adds its own arrays."""
 
-    def __init__(self, folder: Path, header: Header, contents: Contents) -> None:
+    stored_by_clip: ClassVar[bool] = False  # otherwise a recording is stored once, and its segments are cut from it
+
+    def __init__(self, folder: Path, header: Header, record: Record, info: ClipInfo) -> None:
+        self.id, self.label, self.subject, self.camera = info.id, info.label, info.subject, info.camera
+        self.info, self.record, self.header = info, record, header
+        self.span: Span = (info.start_s, info.end_s)
+        self.stored = Stored(folder / record.shard, info.id if self.stored_by_clip else record.id)
+
+    @property
+    def flags(self) -> list[str]:
+        return self.record.facts_of(self.id).flags
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.id!r}, label={self.label!r})"
+
+
+ClipT = TypeVar("ClipT", bound=Clip)
+
+
+class ShardSet(Mapping[str, ClipT]):
+    def __init__(self, folder: Path, header: Header, contents: Contents, clip_type: type[ClipT]) -> None:
+        _require_whole(folder, contents)
         self.folder, self.header, self.contents = folder, header, contents
         self.records = {record.id: record for record in contents.records}
+        self._clip_type = clip_type
         self._clips = {clip.id: (record, clip) for record in contents.records for clip in record.clips}
 
-    def __getitem__(self, clip_id: str) -> Any:
-        return CLIP_TYPES[self.header.stage](self.folder, self.header, *self._clips[clip_id])
+    def __getitem__(self, clip_id: str) -> ClipT:
+        return self._clip_type(self.folder, self.header, *self._clips[clip_id])
 
     def __contains__(self, clip_id: object) -> bool:
         return clip_id in self._clips
@@ -33,11 +55,11 @@ class ShardSet(Mapping[str, Any]):
     def __len__(self) -> int:
         return len(self._clips)
 
-    def recording(self, recording_id: str) -> Any:
-        """A whole recording of a skeletons or detections set; its segments are `.record.clips`."""
+    def recording(self, recording_id: str) -> ClipT:
+        """A whole recording, in a set that stores them whole; its segments are `.record.clips`."""
         record = self.records[recording_id]
         whole = ClipInfo(record.id, "", parts=record.parts) if record.untrimmed else record.clips[0]
-        return CLIP_TYPES[self.header.stage](self.folder, self.header, record, whole)
+        return self._clip_type(self.folder, self.header, record, whole)
 
     def content_digest(self, clip_ids: list[str]) -> str:
         """Changes whenever the stored data of these clips would."""
@@ -45,10 +67,7 @@ class ShardSet(Mapping[str, Any]):
         return digest([self.header.settings, [([s.content for s in r.sources], r.depends) for r in records]])
 
 
-def open_shards(folder: str | os.PathLike[str]) -> ShardSet:
-    """A prepared set, as a lazy mapping from clip id to clip. It can be used in DataLoader workers."""
-    folder = Path(folder).absolute()
-    header, contents = read_index(folder)
+def _require_whole(folder: Path, contents: Contents) -> None:
     if contents.state == "unfinished":
         raise SmarthomeError(f"{folder}: unfinished. Repeat the command that prepares it; finished work is kept")
     for name in {record.shard for record in contents.records}:
@@ -57,4 +76,3 @@ def open_shards(folder: str | os.PathLike[str]) -> ShardSet:
                 raise ValueError("its size has changed")
     if contents.unreadable:
         log.warning(f"{folder} lacks {len(contents.unreadable)} unreadable clips: {first_few(contents.unreadable)}")
-    return ShardSet(folder, header, contents)

@@ -1,86 +1,166 @@
-"""The `crops` stage."""
+"""The `crops` stage: squares around the actor, from a video and its detections."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from typing import Any, Self
 
-from smarthome.data_manifests import LAYOUTS, Layout, SmarthomeError
-from smarthome.preprocess.catalog.recordings import Catalog
-from smarthome.preprocess.crops.cutting import crop_spans
-from smarthome.preprocess.io.errors import errors_about
-from smarthome.preprocess.io.sources import Source
-from smarthome.preprocess.records import Facts, Header, Record, digest
-from smarthome.preprocess.settings import CropSettings
-from smarthome.preprocess.shards.build import BuildOptions, Job, build_set
-from smarthome.preprocess.shards.clips import load_detections
-from smarthome.preprocess.shards.format import FORMAT_VERSION
-from smarthome.preprocess.shards.reader import ShardSet
+import numpy as np
+
+from smarthome.data_manifests import SmarthomeError
+from smarthome.preprocess.catalog.recordings import Recording
+from smarthome.preprocess.crops.privacy import read_figures
+from smarthome.preprocess.crops.recording import CropRecording
+from smarthome.preprocess.crops.settings import CropOptions, CropSettings
+from smarthome.preprocess.detection.backends import choose_backend
+from smarthome.preprocess.detection.schema import Detections
+from smarthome.preprocess.detection.settings import DetectorOptions
+from smarthome.preprocess.io.errors import errors_about, first_few
+from smarthome.preprocess.io.resources import Resources
+from smarthome.preprocess.records import Facts, Header, digest
+from smarthome.preprocess.shards.build import BadClipsError, BuildOptions, Job, build_set
+from smarthome.preprocess.shards.format import FORMAT_VERSION, INDEX, naming_damage, read_index
+from smarthome.preprocess.shards.reader import Clip, ShardSet
 from smarthome.preprocess.shards.storage import Stored
 from smarthome.preprocess.shards.writer import ShardWriter
-from smarthome.preprocess.skeletons.readers import read_skeleton
-from smarthome.preprocess.skeletons.schema import Skeleton
-from smarthome.preprocess.video import decoding
+from smarthome.preprocess.skeletons.settings import ReadingOptions
+from smarthome.preprocess.video.jpeg import decode_frames
 
-from .detections import videos_of
-from .skeletons import spans_of
+from .base import OVERRUN, FileKind, Stage, spans_of
+from .detections import DetectionStage, load_detections, stored_settings
+from .sets import open_shards
+from .workspace import Workspace
 
-
-def build_crops(catalog: Catalog, settings: CropSettings, boxes: ShardSet, folder: Path, options: BuildOptions) -> None:
-    jobs = []
-    for recording, source in videos_of(catalog):
-        sources = [source, recording.skeleton] if settings.privacy == "avatar" and recording.skeleton else [source]
-        found = boxes.records.get(recording.id)
-        if found and _made_from(found, source):
-            depends = f"{found.facts[found.id].content}:{spans_of(recording)}"
-            jobs.append(Job(recording, sources, depends, Stored(boxes.folder / found.shard, found.id)))
-        else:
-            stale = f"{source}: the detections set has no boxes for it as it is now; run detect again"
-            jobs.append(Job(recording, sources, fault=boxes.contents.unreadable.get(recording.id, stale)))
-    header = Header(FORMAT_VERSION, "crops", settings.stored(), catalog.dataset, boxes_from=boxes.folder.name)
-    build_set(folder, header, jobs, _Preparer(settings, catalog.layout), options)
+_FRAMES_PER_WRITE = 64
+_NEARBY_FRAMES = 4
 
 
-def _made_from(detected: Record, source: Source) -> bool:
-    seen = detected.sources[0]
-    return source.stamp() == (seen.size, seen.modified_ns) or source.fingerprint().content == seen.content
+class CropClip(Clip):
+    stored_by_clip = True
 
+    @cached_property
+    def times_s(self) -> np.ndarray:
+        return self.stored.array("times_s")
 
-def read_figures(source: Source | None, layout: str) -> tuple[Skeleton, Layout]:
-    """The 2D joints that `--privacy avatar` draws."""
-    if source is None:
-        raise SmarthomeError("has no skeleton file, which --privacy avatar draws from")
-    skeleton, format = read_skeleton(source)
-    joints = LAYOUTS.get(format.layout or layout)
-    if skeleton.joints_px is None or joints is None or len(joints.joints) != skeleton.joints.shape[2]:
-        raise SmarthomeError(f"{source}: --privacy avatar needs 2D joints, and their --layout if the file has none")
-    return skeleton, joints
+    @cached_property
+    def windows(self) -> np.ndarray:
+        return self.stored.array("windows")
+
+    @cached_property
+    def _offsets(self) -> np.ndarray:
+        return np.concatenate([[0], np.cumsum(self.stored.array("jpeg_bytes"), dtype=np.int64)])
+
+    def frames(self, indices: Sequence[int] | np.ndarray | slice) -> np.ndarray:
+        """uint8 (n, size, size, 3), RGB. Indices may repeat, and come in any order."""
+        offsets, everything = self._offsets, np.arange(len(self._offsets) - 1)
+        chosen = everything[indices if isinstance(indices, slice) else np.asarray(indices, np.intp)]
+        wanted, jpegs = np.unique(chosen), dict[int, memoryview]()
+        # One read for each run of nearby frames costs less than one for each frame.
+        for run in np.split(wanted, np.flatnonzero(np.diff(wanted) > _NEARBY_FRAMES) + 1) if len(wanted) else []:
+            start = offsets[run[0]]
+            data = self.stored.array("jpeg", slice(start, offsets[run[-1] + 1])).data
+            jpegs |= {index: data[offsets[index] - start : offsets[index + 1] - start] for index in run.tolist()}
+        with naming_damage(self.stored.path):
+            return decode_frames(jpegs, chosen.tolist(), self.header.settings["size"])
 
 
 @dataclass(frozen=True)
-class _Preparer:
-    settings: CropSettings
-    layout: str
-    threads = False
+class CropStage(Stage[CropSettings, CropRecording]):
+    name = "crops"
+    command = "crops --mode full"
+    settings_type = CropSettings
+    clip_type = CropClip
+    flag_meanings = OVERRUN | {"no-person": "nobody was found, so the whole frame is kept"}
 
-    def start(self) -> None:
-        pass
+    layout: str = ""  # of the skeleton files that avatars are drawn from, if they do not tell their own
+
+    @classmethod
+    def restored(cls, stored: dict[str, Any], resources: Resources, reading: ReadingOptions) -> Self:
+        DetectionStage.restored(stored["detection"], resources, reading)
+        return cls(cls.settings_from(stored), resources, reading.layout or "")
+
+    @classmethod
+    def require_current(cls, clips: ShardSet[Any]) -> None:
+        boxes = clips.folder.parents[1] / DetectionStage.name / clips.header.boxes_from
+        if not (boxes / INDEX).exists():
+            return
+        current = {record.id: record.facts[record.id].content for record in read_index(boxes)[1].records}
+        used = {name: record.depends.partition(":")[0] for name, record in clips.records.items()}
+        if stale := [name for name, content in used.items() if content != current.get(name)]:
+            raise SmarthomeError(f"{clips.folder}: the boxes of {first_few(stale)} have changed since. Run crops again")
+
+    @property
+    def detection(self) -> DetectionStage:
+        return DetectionStage(self.settings.detection, self.resources)
+
+    @property
+    def needs(self) -> tuple[FileKind, ...]:
+        return ("video", "skeleton") if self.settings.privacy == "avatar" else self.detection.needs
+
+    def prepare(self, recording: Recording, detections: Detections | None = None) -> CropRecording:
+        """`detections` are the recording's own, if they are already stored."""
+        assert recording.video
+        detections = detections or self.detection.prepare(recording)
+        with errors_about(recording.video):
+            figures = read_figures(recording.skeleton, self.layout) if self.settings.privacy == "avatar" else None
+        return CropRecording(recording.video, self.settings, detections, figures)
 
     def write(self, job: Job, shard: ShardWriter) -> dict[str, Facts]:
-        source, clips = job.sources[0], job.recording.clips
         assert job.upstream
-        with errors_about(source):
-            figures = read_figures(job.recording.skeleton, self.layout) if self.settings.privacy == "avatar" else None
-        spans, content = [(clip.start_s, clip.end_s) for clip in clips], source.fingerprint().content
-        pieces = crop_spans(decoding.read_frames(source), load_detections(job.upstream), spans, self.settings, figures)
+        clips, prepared = job.recording.clips, self.prepare(job.recording, load_detections(job.upstream))
+        spans, content = [(clip.start_s, clip.end_s) for clip in clips], prepared.video.fingerprint().content
         facts: dict[str, Facts] = {}
-        while True:
-            with errors_about(source):  # not around the writing: a full disk is not this video's fault
-                piece = next(pieces, None)
-            if piece is None:
-                break
+        for piece in prepared.pieces(spans, _FRAMES_PER_WRITE):
             name = clips[piece.span].id
             shard.append(name, piece.arrays())
             frames = len(piece.jpegs) + (facts[name].frames if name in facts else 0)
             facts[name] = Facts(frames, digest([content, spans[piece.span]]), piece.flags)
         if len(facts) < len(clips):
-            raise SmarthomeError(f"{source}: ends before its last segment starts")
+            raise SmarthomeError(f"{prepared.video}: ends before its last segment starts")
         return facts
+
+    def job_for(self, recording: Recording, boxes: ShardSet[Any]) -> Job:
+        video, found = recording.video, boxes.records.get(recording.id)
+        assert video
+        sources = [video, recording.skeleton] if self.settings.privacy == "avatar" and recording.skeleton else [video]
+        if found and video.matches(found.sources[0]):
+            depends = f"{found.facts[found.id].content}:{spans_of(recording)}"
+            return Job(recording, sources, depends, Stored(boxes.folder / found.shard, found.id))
+        stale = f"{video}: the detections set has no boxes for it as it is now; run detect again"
+        return Job(recording, sources, fault=boxes.contents.unreadable.get(recording.id, stale))
+
+
+def build_crops(
+    workspace: Workspace,
+    reading: ReadingOptions,
+    crop: CropOptions,
+    detector: DetectorOptions,
+    resources: Resources,
+    options: BuildOptions,
+) -> Path:
+    """Unless a detections set is named, the detector's own is first brought up to date."""
+    backend = choose_backend(detector, resources)
+    boxes_folder = workspace.set_folder(DetectionStage.name, crop.detections or backend.name)
+    former = stored_settings(boxes_folder)
+    given = vars(detector) | vars(resources) | vars(reading)
+    # Boxes are costly, so those that are there keep their settings unless the user gives others.
+    reused = None if any(given[option] for option in backend.options) else former
+    if former and not reading.source:
+        reading = replace(reading, source=former.source or None)
+    reads_skeletons = (backend.reads_skeletons and not crop.detections) or crop.privacy == "avatar"
+    catalog = workspace.whole_catalog(reading, options.skip_bad, reads_skeletons)
+    if not crop.detections:
+        detection = reused or backend.settings(detector, resources, catalog.skeleton_source)
+        with suppress(BadClipsError):  # the others are still cropped, and these are then reported
+            DetectionStage(detection, resources.absolute()).build(catalog, boxes_folder, options, workspace.jobs)
+
+    boxes = open_shards(boxes_folder)
+    settings = crop.settings(DetectionStage.settings_from(boxes.header.settings), catalog.dataset.people)
+    stage = CropStage(settings, layout=catalog.layout)
+    folder = workspace.set_folder(stage.name, options.name or settings.default_name)
+    header = Header(FORMAT_VERSION, stage.name, settings.stored(), catalog.dataset, boxes_from=boxes_folder.name)
+    jobs = [stage.job_for(recording, boxes) for recording in catalog.with_video()]
+    build_set(folder, header, jobs, stage, options, workspace.jobs)
+    return folder

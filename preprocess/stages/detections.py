@@ -1,90 +1,119 @@
-"""The `detect` stage."""
+"""The `detect` stage: every candidate person in each video."""
 
 import hashlib
-from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Any, Self
 
-from smarthome.data_manifests import SmarthomeError
+import numpy as np
+
 from smarthome.preprocess.catalog.recordings import Catalog, Recording
-from smarthome.preprocess.detection.backends import NETWORKS, load_detector
-from smarthome.preprocess.detection.box_files import box_file_for, find_box_files
-from smarthome.preprocess.detection.finding import IMPORTED, DetectorFiles, find_people
-from smarthome.preprocess.detection.schema import CONFIDENT
+from smarthome.preprocess.detection.backends import Backend, backend_named, choose_backend
+from smarthome.preprocess.detection.schema import CONFIDENT, Detections
+from smarthome.preprocess.detection.settings import DetectionSettings, DetectorOptions
+from smarthome.preprocess.io.resources import Resources
 from smarthome.preprocess.io.sources import Source
 from smarthome.preprocess.records import Facts, Header
-from smarthome.preprocess.settings import DetectionSettings
 from smarthome.preprocess.shards.build import BuildOptions, Job, build_set
 from smarthome.preprocess.shards.format import FORMAT_VERSION, INDEX, read_index, shard_files
+from smarthome.preprocess.shards.reader import Clip
+from smarthome.preprocess.shards.storage import Stored
 from smarthome.preprocess.shards.writer import ShardWriter
+from smarthome.preprocess.skeletons.settings import ReadingOptions
+
+from .base import FileKind, Stage
+from .workspace import Workspace
 
 
-def detection_settings(
-    detector: str, files: DetectorFiles, every_frame: bool = False, resolution: int | None = None, source: str = ""
-) -> DetectionSettings:
-    if detector not in NETWORKS:
-        return DetectionSettings(detector=detector, source=source if detector == "pose" else "")
-    backend = NETWORKS[detector]
-    resolution = resolution or (backend.every_frame_side if every_frame else backend.keyframe_side)
-    prints = files.fingerprints()
-    return DetectionSettings(
-        detector=detector,
-        every_frame=every_frame,
-        resolution=resolution,
-        weights=prints["weights"],
-        config=prints["config"],
-    )
+def load_detections(stored: Stored) -> Detections:
+    return Detections(**stored.load()[0])
+
+
+class DetectionClip(Clip):
+    @cached_property
+    def detections(self) -> Detections:
+        return load_detections(self.stored).cut(self.span)
+
+    @property
+    def times_s(self) -> np.ndarray:
+        return self.detections.times_s
+
+    @property
+    def candidates(self) -> np.ndarray:
+        return self.detections.candidates
+
+    @property
+    def examined(self) -> np.ndarray:
+        return self.detections.examined
+
+
+class DetectionStage(Stage[DetectionSettings, Detections]):
+    name = "detections"
+    command = "detect"
+    settings_type = DetectionSettings
+    clip_type = DetectionClip
+    flag_meanings = {"no-confident-box": "the detector was never sure of a person"}  # noqa: RUF012
+
+    @classmethod
+    def restored(cls, stored: dict[str, Any], resources: Resources, reading: ReadingOptions) -> Self:
+        stage = super().restored(stored, resources, reading)
+        stage.backend.verify(stage.settings, resources)
+        return stage
+
+    @property
+    def backend(self) -> Backend:
+        return backend_named(self.settings.detector)
+
+    @property
+    def needs(self) -> tuple[FileKind, ...]:
+        return ("video", "skeleton") if self.backend.reads_skeletons else ("video",)
+
+    @property
+    def threads(self) -> bool:
+        return self.backend.shares_network
+
+    def start(self) -> None:
+        self.backend.start(self.settings, self.resources)
+
+    def prepare(self, recording: Recording, companion: Source | None = None) -> Detections:
+        """`companion` is the recording's box or skeleton file, if the caller has already looked it up."""
+        assert recording.video
+        companion = companion or self.backend.companions([recording], self.resources)[0]
+        return self.backend.detect(recording.video, companion, self.settings, self.resources)
+
+    def write(self, job: Job, shard: ShardWriter) -> dict[str, Facts]:
+        detections = self.prepare(job.recording, *job.sources[1:])
+        arrays = detections.arrays()
+        shard.put(job.recording.id, arrays)
+        content = hashlib.sha1(b"".join(array.tobytes() for array in arrays.values())).hexdigest()[:24]
+        flags = [] if (detections.candidates[:, 5] >= CONFIDENT).any() else ["no-confident-box"]
+        return {job.recording.id: Facts(len(detections.times_s), content, flags)}
+
+    def build(self, catalog: Catalog, folder: Path, options: BuildOptions, workers: int | None) -> None:
+        recordings = catalog.with_video()
+        companions = self.backend.companions(recordings, self.resources)
+        jobs = [Job(r, list(filter(None, [r.video, companion]))) for r, companion in zip(recordings, companions)]
+        header = Header(FORMAT_VERSION, self.name, self.settings.stored(), catalog.dataset)
+        build_set(folder, header, jobs, self, options, workers)
 
 
 def stored_settings(folder: Path) -> DetectionSettings | None:
     """The settings of the set in `folder`, if any work has been done there."""
     if not (folder / INDEX).exists() or not shard_files(folder):
         return None
-    return DetectionSettings(**read_index(folder)[0].settings)
-
-
-def videos_of(catalog: Catalog) -> list[tuple[Recording, Source]]:
-    videos = [(recording, recording.video) for recording in catalog.recordings if recording.video]
-    if not videos:
-        raise SmarthomeError(f"{catalog.origin}: has no videos of {catalog.dataset.name}. Check --data and --dataset")
-    return videos
+    return DetectionStage.settings_from(read_index(folder)[0].settings)
 
 
 def build_detections(
-    catalog: Catalog, settings: DetectionSettings, files: DetectorFiles, folder: Path, options: BuildOptions
-) -> None:
-    if settings.detector == IMPORTED:
-        files.verify(settings)
-    box_files = find_box_files(files.boxes) if files.boxes else {}
-    jobs = []
-    for recording, video in videos_of(catalog):
-        companion = recording.skeleton if settings.detector == "pose" else box_file_for(box_files, recording.id, video)
-        jobs.append(Job(recording, [video, companion] if companion else [video]))
-    header = Header(FORMAT_VERSION, "detections", settings.stored(), catalog.dataset)
-    build_set(folder, header, jobs, _Preparer(settings, files), options)
-
-
-@dataclass(frozen=True)
-class _Preparer:
-    settings: DetectionSettings
-    files: DetectorFiles
-
-    @property
-    def threads(self) -> bool:
-        return self.settings.detector in NETWORKS
-
-    def start(self) -> None:
-        if self.threads:
-            import torch
-
-            torch.set_num_threads(1)  # each worker has one core, and the boxes then do not vary with --jobs
-            self.files.verify(self.settings)
-            load_detector(self.files.request(self.settings))
-
-    def write(self, job: Job, shard: ShardWriter) -> dict[str, Facts]:
-        video, *companion = job.sources
-        detections = find_people(video, companion[0] if companion else None, self.settings, self.files)
-        arrays = detections.arrays()
-        shard.put(job.recording.id, arrays)
-        content = hashlib.sha1(b"".join(array.tobytes() for array in arrays.values())).hexdigest()[:24]
-        flags = [] if (detections.candidates[:, 5] >= CONFIDENT).any() else ["no-confident-box"]
-        return {job.recording.id: Facts(len(detections.times_s), content, flags)}
+    workspace: Workspace,
+    reading: ReadingOptions,
+    detector: DetectorOptions,
+    resources: Resources,
+    options: BuildOptions,
+) -> Path:
+    backend = choose_backend(detector, resources)
+    folder = workspace.set_folder(DetectionStage.name, options.name or backend.name)
+    catalog = workspace.whole_catalog(reading, options.skip_bad, skeletons=backend.reads_skeletons)
+    settings = backend.settings(detector, resources, catalog.skeleton_source)
+    DetectionStage(settings, resources.absolute()).build(catalog, folder, options, workspace.jobs)
+    return folder

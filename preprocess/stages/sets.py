@@ -1,14 +1,25 @@
-"""Choosing among a dataset's prepared sets, and refusing those that are partial or stale."""
+"""Opening prepared sets, choosing among them, and refusing those that are partial or stale."""
 
+import os
 from pathlib import Path
+from typing import Any
 
 from smarthome.data_manifests import SmarthomeError
 from smarthome.preprocess.catalog.recordings import dataset_name, listing_of
 from smarthome.preprocess.io.errors import first_few
-from smarthome.preprocess.shards.format import INDEX, read_index, set_folder, set_names
-from smarthome.preprocess.shards.reader import ShardSet, open_shards
+from smarthome.preprocess.shards.format import read_index, set_folder, set_names
+from smarthome.preprocess.shards.reader import ShardSet
 
-_COMMANDS = {"skeletons": "skeletons --rotate", "detections": "detect", "crops": "crops --mode full"}
+from . import STAGES, stage_named
+
+
+def open_shards(folder: str | os.PathLike[str]) -> ShardSet[Any]:
+    """A prepared set, as a lazy mapping from clip id to clip. It can be used in DataLoader workers."""
+    folder = Path(folder).absolute()
+    header, contents = read_index(folder)
+    if header.stage not in STAGES:
+        raise SmarthomeError(f"{folder}: holds {header.stage}, which this release does not read; upgrade")
+    return ShardSet(folder, header, contents, stage_named(header.stage).clip_type)
 
 
 def choose_set(shards: Path, dataset: str, stage: str, named: str | None, preferred: str) -> Path:
@@ -16,16 +27,15 @@ def choose_set(shards: Path, dataset: str, stage: str, named: str | None, prefer
     name = dataset_name(dataset)
     names = set_names(shards, name, stage)
     if not names:
-        raise SmarthomeError(
-            f"{shards / name}: has no {stage}. Run: smarthome-prep {_COMMANDS[stage]} --dataset {dataset}"
-        )
+        command = f"smarthome-prep {stage_named(stage).command} --dataset {dataset}"
+        raise SmarthomeError(f"{shards / name}: has no {stage}. Run: {command}")
     chosen = named or (names[0] if len(names) == 1 else preferred)
     if chosen not in names:
         raise SmarthomeError(f"{shards / name / stage}: has no set {chosen}. Pass --{stage} {'|'.join(names)}")
     return set_folder(shards, name, stage, chosen)
 
 
-def open_complete_set(shards: Path, dataset: str, stage: str, named: str | None, preferred: str) -> ShardSet:
+def open_complete_set(shards: Path, dataset: str, stage: str, named: str | None, preferred: str) -> ShardSet[Any]:
     clips = open_shards(choose_set(shards, dataset, stage, named, preferred))
     if clips.header.dataset.listing != listing_of(dataset):
         raise SmarthomeError(
@@ -34,17 +44,11 @@ def open_complete_set(shards: Path, dataset: str, stage: str, named: str | None,
     return require_complete(clips)
 
 
-def require_complete(clips: ShardSet) -> ShardSet:
+def require_complete(clips: ShardSet[Any]) -> ShardSet[Any]:
     if clips.contents.state != "finished":
         raise SmarthomeError(
             f"{clips.folder}: unfinished, as {first_few(clips.contents.unreadable)} could not be read. "
             "Mend or remove those files and prepare it again, or prepare it with --skip-bad"
         )
-    boxes = clips.folder.parents[1] / "detections" / clips.header.boxes_from
-    if clips.header.boxes_from and (boxes / INDEX).exists():
-        current = {record.id: record.facts[record.id].content for record in read_index(boxes)[1].records}
-        if stale := [
-            name for name, record in clips.records.items() if record.depends.partition(":")[0] != current.get(name)
-        ]:
-            raise SmarthomeError(f"{clips.folder}: the boxes of {first_few(stale)} have changed since. Run crops again")
+    stage_named(clips.header.stage).require_current(clips)
     return clips

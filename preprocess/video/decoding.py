@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 
 import av
 import cv2
@@ -22,8 +23,11 @@ _PLANAR_420 = ("yuv420p", "yuvj420p")
 # These containers describe their streams, so probing, which decodes several frames, is cut short.
 _OPTIONS = {"protocol_whitelist": "none", "max_pixels": str(limits.SIDE_PX**2), "probesize": "32"}
 
-# Work is shared out by clip, so threads within one would only compete for the same cores.
-cv2.setNumThreads(1)
+
+@cache
+def _use_one_thread() -> None:
+    """Work is shared out by clip, so threads within one would only compete for the same cores."""
+    cv2.setNumThreads(1)
 
 
 class _Display:
@@ -108,6 +112,7 @@ class Frame:
 
 @contextmanager
 def _open(source: Source) -> Iterator[tuple[InputContainer, av.VideoStream]]:
+    _use_one_thread()
     with (
         errors_about(source, av.FFmpegError, *ZIP_ERRORS),
         source.open() as file,

@@ -12,8 +12,11 @@ from torchvision.models import detection
 from smarthome.data_manifests import SmarthomeError
 from smarthome.preprocess import open_shards
 from smarthome.preprocess.detection import boxes
-from smarthome.preprocess.detection.backends import Request, detectron, load_detector
+from smarthome.preprocess.detection.backends import detectron
+from smarthome.preprocess.detection.backends.networks import DETR, MASK_RCNN
+from smarthome.preprocess.detection.settings import DetectionSettings
 from smarthome.preprocess.io import weights
+from smarthome.preprocess.io.resources import Resources
 from smarthome.preprocess.io.sources import Source
 from smarthome.preprocess.video.decoding import read_frames
 from tests.helpers import block_clip, clip_list, prep, read_json
@@ -65,7 +68,7 @@ def test_torchvisions_detectors_give_the_boxes_of_their_own_call(name):
 @pytest.mark.network
 def test_detr_on_every_frame_gives_the_reference_boxes(real):
     frame = next(read_frames(Source(real / "home_videos/s3_adl_19.mp4")))
-    (rows,) = load_detector(Request("detr", device="cpu"))([frame.rgb()])
+    (rows,) = DETR.load(DetectionSettings(detector="detr"), Resources(device="cpu"))([frame.rgb()])
     x, y, width, height = read_json(real / "home_videos/boxes/s3_adl_19.json")["000000"][0]["rect"]
     np.testing.assert_allclose(rows[rows[:, 4].argmax(), :4], [x, y, x + width, y + height], atol=4)
 
@@ -112,7 +115,7 @@ def test_a_download_is_verified_and_then_cached(offline, monkeypatch):
 def test_weights_of_another_network_are_refused():
     torch.save({"weight": torch.ones(1)}, "other.pth")
     with pytest.raises(SmarthomeError, match=r"other\.pth.*do not fit"):
-        load_detector(Request("maskrcnn", weights=Path("other.pth"), device="cpu"))
+        MASK_RCNN.load(DetectionSettings(), Resources(weights=Path("other.pth"), device="cpu"))
 
 
 def test_no_loader_runs_code_from_its_file():

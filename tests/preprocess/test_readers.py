@@ -12,14 +12,15 @@ from smarthome.data_manifests import SmarthomeError, load_manifest
 from smarthome.preprocess import open_shards
 from smarthome.preprocess.catalog.clip_list import read_clip_list
 from smarthome.preprocess.catalog.protocols import read_list_file
+from smarthome.preprocess.catalog.recordings import Recording
 from smarthome.preprocess.catalog.segment_labels import LABEL_FORMATS
 from smarthome.preprocess.detection.box_files import read_boxes
 from smarthome.preprocess.io import limits
 from smarthome.preprocess.io.sources import Source, find_files
 from smarthome.preprocess.sample import lcrnet_json
-from smarthome.preprocess.settings import SkeletonSettings
 from smarthome.preprocess.skeletons.readers import read_skeleton
-from smarthome.preprocess.stages.poses import read_poses
+from smarthome.preprocess.skeletons.settings import SkeletonSettings
+from smarthome.preprocess.stages.skeletons import SkeletonStage
 from smarthome.preprocess.video.decoding import read_frames, scan
 from smarthome.training.runs.predictions import read_predictions
 from tests.helpers import block_clip, body, prep
@@ -168,9 +169,10 @@ def test_an_oversized_file_is_refused_unread():
 
 def poses(format, layout):
     def load(source):
-        read = read_poses(source, SkeletonSettings(layout=layout, file_layout=layout, view="paper", format=format))
+        settings = SkeletonSettings(layout=layout, file_layout=layout, view="paper", format=format)
+        read = SkeletonStage(settings).prepare(Recording("clip", [], skeleton=source))
         read.facts()
-        assert np.isfinite(read.prepared().joints).all()
+        assert np.isfinite(read.clip().joints).all()
 
     return load
 

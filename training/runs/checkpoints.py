@@ -10,7 +10,7 @@ from torch import nn
 
 from smarthome.data_manifests import SmarthomeError
 from smarthome.preprocess.io.atomic import write_bytes
-from smarthome.preprocess.io.weights import fill, load_tensors
+from smarthome.preprocess.io.weights import load_all_weights, load_tensors
 from smarthome.training.zoo.networks import FACTORIES, Problem
 from smarthome.training.zoo.recipes import Recipe
 
@@ -28,7 +28,7 @@ def load_network(run: Run, trust_code: bool = False, custom: str = "") -> nn.Mod
     if config.custom_class and not (trust_code or custom):
         raise SmarthomeError(f"{code}: this run's model is Python code. Read it, then pass --trust-code to run it")
     network = build_network(config, run.recipe, custom or f"{code}:{config.custom_class}")
-    fill(network, load_tensors(run.folder / WEIGHTS), run.folder / WEIGHTS)
+    load_all_weights(network, load_tensors(run.folder / WEIGHTS), run.folder / WEIGHTS)
     return network.eval()
 
 

@@ -11,11 +11,13 @@ import torch
 from smarthome.data_manifests import SmarthomeError
 from smarthome.preprocess.detection.keyframes import Detector
 from smarthome.preprocess.detection.schema import WEAKEST
+from smarthome.preprocess.detection.settings import DetectionSettings
 from smarthome.preprocess.io.errors import errors_about
+from smarthome.preprocess.io.resources import Resources
 from smarthome.preprocess.io.sources import Source
-from smarthome.preprocess.io.weights import download, fill, load_tensors
+from smarthome.preprocess.io.weights import download, load_all_weights, load_tensors
 
-from . import WITHOUT_DOWNLOAD, Request
+from .networks import WITHOUT_DOWNLOAD
 from .tensors import as_rows, inference
 
 ZOO_MODEL = "COCO-InstanceSegmentation/mask_rcnn_R_50_FPN_3x.yaml"
@@ -31,7 +33,7 @@ _ARRAY_PARTS = {
 }
 
 
-def load(request: Request, device: torch.device) -> Detector:
+def load(settings: DetectionSettings, resources: Resources, device: torch.device) -> Detector:
     try:
         from detectron2 import config, model_zoo, modeling
         from detectron2.data.transforms import ResizeShortestEdge
@@ -39,23 +41,25 @@ def load(request: Request, device: torch.device) -> Detector:
         raise SmarthomeError(
             "detectron2 is not installed: make its environment from environment-detectron2.yml"
         ) from error
-    if request.config and not request.weights:
+    if resources.config and not resources.weights:
         raise SmarthomeError("--config needs its --weights")
-    settings, origin = config.get_cfg(), request.config or Path(model_zoo.get_config_file(ZOO_MODEL))
+    cfg, origin = config.get_cfg(), resources.config or Path(model_zoo.get_config_file(ZOO_MODEL))
     with errors_about(origin, KeyError, ValueError, AssertionError):
         for layer in read_config_layers(origin):
-            settings.merge_from_other_cfg(config.CfgNode(layer))
-        settings.MODEL.DEVICE, settings.MODEL.MASK_ON = str(device), False
-        settings.MODEL.ROI_HEADS.SCORE_THRESH_TEST = WEAKEST
-        network = modeling.build_model(settings).eval()
-    path = request.weights or _zoo_weights(model_zoo.get_checkpoint_url(ZOO_MODEL))
+            cfg.merge_from_other_cfg(config.CfgNode(layer))
+        cfg.MODEL.DEVICE, cfg.MODEL.MASK_ON = str(device), False
+        cfg.MODEL.ROI_HEADS.SCORE_THRESH_TEST = WEAKEST
+        network = modeling.build_model(cfg).eval()
+    path = resources.weights or _zoo_weights(model_zoo.get_checkpoint_url(ZOO_MODEL))
     state = read_pickled_arrays(path) if path.suffix == ".pkl" else load_tensors(path)
-    fill(network, {key: state[key] for key in network.state_dict() if key in state}, path)  # less the mask head
-    side = request.resolution or settings.INPUT.MIN_SIZE_TEST
-    resize = ResizeShortestEdge([side, side], settings.INPUT.MAX_SIZE_TEST)
+    load_all_weights(
+        network, {key: state[key] for key in network.state_dict() if key in state}, path
+    )  # less the mask head
+    side = settings.resolution or cfg.INPUT.MIN_SIZE_TEST
+    resize = ResizeShortestEdge([side, side], cfg.INPUT.MAX_SIZE_TEST)
 
     def as_input(image: np.ndarray) -> dict[str, Any]:
-        image = image[..., ::-1] if settings.INPUT.FORMAT == "BGR" else image
+        image = image[..., ::-1] if cfg.INPUT.FORMAT == "BGR" else image
         pixels = resize.get_transform(image).apply_image(image).astype(np.float32).transpose(2, 0, 1)
         return {"image": torch.as_tensor(pixels), "height": image.shape[0], "width": image.shape[1]}
 
@@ -77,7 +81,7 @@ def _zoo_weights(url: str) -> Path:
 
 
 def read_config_layers(path: Path, depth: int = 0) -> list[dict[str, Any]]:
-    """The file's settings, after those of the files that it names as its base."""
+    """The file's cfg, after those of the files that it names as its base."""
     import yaml
 
     with errors_about(path, yaml.YAMLError, RecursionError):

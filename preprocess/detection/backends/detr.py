@@ -6,20 +6,21 @@ import torch
 from smarthome.data_manifests import SmarthomeError
 from smarthome.preprocess.detection.keyframes import Detector
 from smarthome.preprocess.detection.schema import WEAKEST
+from smarthome.preprocess.detection.settings import DetectionSettings
 from smarthome.preprocess.io.errors import import_extra
+from smarthome.preprocess.io.resources import Resources
 
-from . import Request
 from .tensors import as_rows, batches, inference
 
 MODEL = "facebook/detr-resnet-50"
 _MEAN, _DEVIATION = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
 
 
-def load(request: Request, device: torch.device) -> Detector:
+def load(settings: DetectionSettings, resources: Resources, device: torch.device) -> Detector:
     transformers = import_extra("transformers", "detr")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    origin = str(request.weights.parent if request.weights else MODEL)
+    origin = str(resources.weights.parent if resources.weights else MODEL)
     try:
         network, report = transformers.DetrForObjectDetection.from_pretrained(
             origin, use_safetensors=True, output_loading_info=True

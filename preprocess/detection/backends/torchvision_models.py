@@ -6,9 +6,11 @@ from torchvision.models import detection
 
 from smarthome.preprocess.detection.keyframes import Detector
 from smarthome.preprocess.detection.schema import WEAKEST
-from smarthome.preprocess.io.weights import download, fill, load_tensors, sha256_of
+from smarthome.preprocess.detection.settings import DetectionSettings
+from smarthome.preprocess.io.resources import Resources
+from smarthome.preprocess.io.weights import download, load_all_weights, load_tensors, sha256_of
 
-from . import WITHOUT_DOWNLOAD, Request
+from .networks import WITHOUT_DOWNLOAD
 from .tensors import as_rows, batches, inference
 
 _PERSON = 1
@@ -16,20 +18,20 @@ _COCO = {"maskrcnn": detection.MaskRCNN_ResNet50_FPN_Weights.COCO_V1, "ssd": det
 _KEYFRAME_PROPOSALS = 200  # a home has few people; the usual 1,000 cost more than the backbone
 
 
-def load(request: Request, device: torch.device) -> Detector:
-    url = _COCO[request.name].url
+def load(settings: DetectionSettings, resources: Resources, device: torch.device) -> Detector:
+    url = _COCO[settings.detector].url
     file_name = url.rpartition("/")[2]
     checksum = file_name.removesuffix(".pth").rpartition("-")[2]  # the start of the file's SHA-256
-    path = request.weights or download(
+    path = resources.weights or download(
         url, file_name, lambda file: sha256_of(file).startswith(checksum), WITHOUT_DOWNLOAD
     )
     state = load_tensors(path)
-    if request.name == "ssd":
+    if settings.detector == "ssd":
         network = detection.ssd300_vgg16(weights=None, weights_backbone=None, score_thresh=WEAKEST)
-        fill(network, state, path)
+        load_all_weights(network, state, path)
     else:
-        network = _mask_rcnn(state, request.resolution)
-        fill(network, state, path)
+        network = _mask_rcnn(state, settings.resolution)
+        load_all_weights(network, state, path)
         network.roi_heads.mask_roi_pool = None  # boxes only
         if sha256_of(path).startswith(checksum):  # as torchvision does: these weights were trained without an epsilon
             for module in network.modules():

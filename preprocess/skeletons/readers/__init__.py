@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 
-from smarthome.data_manifests import SmarthomeError
+from smarthome.data_manifests import LAYOUTS, SmarthomeError
 from smarthome.preprocess.io.errors import errors_about
 from smarthome.preprocess.io.sources import Source
 from smarthome.preprocess.skeletons.schema import Skeleton
@@ -45,6 +45,23 @@ def read_skeleton(source: Source, name: str = "", frame_rate: float | None = Non
             raise SmarthomeError(f"unknown skeleton format {name}; use one of {', '.join(FORMATS)}")
         format = FORMATS[name or _recognise(data)]
         return format.read(data, frame_rate or format.frame_rate), format
+
+
+def layout_of(files: list[Source]) -> str:
+    """The first readable file's own layout."""
+    errors = []
+    for file in files:
+        try:
+            skeleton, format = read_skeleton(file)
+        except SmarthomeError as error:
+            errors.append(error)
+            continue
+        if format.layout:
+            return format.layout
+        count = skeleton.joints.shape[2]
+        fitting = [name for name, layout in LAYOUTS.items() if len(layout.joints) == count] or list(LAYOUTS)
+        raise SmarthomeError(f"{file}: does not name its {count} joints. Pass --layout {'|'.join(fitting)}")
+    raise errors[0]
 
 
 def _recognise(data: bytes) -> str:

@@ -1,0 +1,38 @@
+"""What every back end offers."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+from smarthome.preprocess.catalog.recordings import Recording
+from smarthome.preprocess.detection.schema import Detections
+from smarthome.preprocess.detection.settings import DetectionSettings, DetectorOptions
+from smarthome.preprocess.io.resources import Resources
+from smarthome.preprocess.io.sources import Source
+
+
+@dataclass(frozen=True)
+class Backend(ABC):
+    name: str
+    options: tuple[str, ...] = ()  # those that change its boxes
+
+    reads_skeletons: ClassVar[bool] = False
+    shares_network: ClassVar[bool] = False  # so workers are threads of one process
+
+    def settings(self, options: DetectorOptions, resources: Resources, skeleton_source: str) -> DetectionSettings:
+        return DetectionSettings(detector=self.name)
+
+    def verify(self, settings: DetectionSettings, resources: Resources) -> None:  # noqa: B027
+        """Refuse resources that would not give the boxes of these settings."""
+
+    def start(self, settings: DetectionSettings, resources: Resources) -> None:  # noqa: B027
+        """Load what a worker needs for every video."""
+
+    def companions(self, recordings: list[Recording], resources: Resources) -> list[Source | None]:
+        """For each recording, the file that is read beside its video."""
+        return [None] * len(recordings)
+
+    @abstractmethod
+    def detect(
+        self, video: Source, companion: Source | None, settings: DetectionSettings, resources: Resources
+    ) -> Detections: ...

@@ -1,0 +1,44 @@
+"""`--detector pose`: boxes around the 2D joints of a skeleton file."""
+
+import numpy as np
+
+from smarthome.data_manifests import SmarthomeError
+from smarthome.preprocess.catalog.recordings import Recording
+from smarthome.preprocess.detection import boxes
+from smarthome.preprocess.detection.settings import DetectionSettings, DetectorOptions
+from smarthome.preprocess.io.resources import Resources
+from smarthome.preprocess.io.sources import Source
+from smarthome.preprocess.skeletons.readers import read_skeleton
+
+from .given import GivenBoxes
+
+_PADDING = 0.1  # joints lie inside the body: this reaches the crown, hands and feet
+_ACTOR_SCORE, _BYSTANDER_SCORE = 1.0, 0.9
+
+
+class JointBoxes(GivenBoxes):
+    file_kind = "skeleton"
+    reads_skeletons = True
+
+    def settings(self, options: DetectorOptions, resources: Resources, skeleton_source: str) -> DetectionSettings:
+        return DetectionSettings(detector=self.name, source=skeleton_source)
+
+    def companions(self, recordings: list[Recording], resources: Resources) -> list[Source | None]:
+        return [recording.skeleton for recording in recordings]
+
+    def read(self, file: Source, frames: int) -> dict[int, np.ndarray]:
+        skeleton = read_skeleton(file)[0]
+        if skeleton.joints_px is None:
+            raise SmarthomeError("has no 2D joints, which --detector pose needs")
+        if not len(skeleton.times_s):
+            return {frame: np.empty((0, 5)) for frame in range(frames)}
+        # The two may differ in length, so they are aligned by relative time.
+        pixels = skeleton.joints_px[np.linspace(0, len(skeleton.times_s) - 1, frames).round().astype(int)]
+        tight = np.concatenate([np.fmin.reduce(pixels, 2), np.fmax.reduce(pixels, 2)], -1)  # (frames, persons, 4)
+        scores = np.full((*tight.shape[:2], 1), _BYSTANDER_SCORE)
+        scores[:, 0] = _ACTOR_SCORE
+        rows = np.concatenate([boxes.grown(tight, _PADDING * boxes.side(tight)), scores], -1)
+        return {frame: persons[np.isfinite(persons).all(1)] for frame, persons in enumerate(rows)}
+
+
+JOINT_BOXES = JointBoxes("pose", options=("source",))

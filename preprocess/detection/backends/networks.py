@@ -1,0 +1,101 @@
+"""Neural person detectors. Each network's own module imports torch, so is imported only when it is used."""
+
+import importlib
+import itertools
+import threading
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from smarthome.data_manifests import SmarthomeError
+from smarthome.preprocess.detection import keyframes
+from smarthome.preprocess.detection.keyframes import Detector
+from smarthome.preprocess.detection.schema import Detections
+from smarthome.preprocess.detection.settings import DetectionSettings, DetectorOptions
+from smarthome.preprocess.io.resources import Resources, fingerprint_of
+from smarthome.preprocess.io.sources import Source
+from smarthome.preprocess.video import decoding
+
+from .base import Backend
+
+WITHOUT_DOWNLOAD = "Pass the file with --weights FILE, or choose another detector: --detector detr|pose, or --boxes DIR"
+_OPTIONS = ("weights", "every_frame", "resolution")
+_loading = threading.Lock()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Network(Backend):
+    module: str  # has `load(settings, resources, device) -> Detector`
+    # The shorter side that it sees. None leaves resizing to the network's own pipeline.
+    keyframe_side: int | None = None
+    every_frame_side: int | None = None
+
+    shares_network = True
+
+    def settings(self, options: DetectorOptions, resources: Resources, skeleton_source: str) -> DetectionSettings:
+        return DetectionSettings(
+            detector=self.name,
+            every_frame=options.every_frame,
+            resolution=options.resolution or (self.every_frame_side if options.every_frame else self.keyframe_side),
+            weights=fingerprint_of(resources.weights),
+            config=fingerprint_of(resources.config),
+        )
+
+    def verify(self, settings: DetectionSettings, resources: Resources) -> None:
+        files = {"weights": (settings.weights, resources.weights), "config": (settings.config, resources.config)}
+        for option, (fingerprint, path) in files.items():
+            if fingerprint != fingerprint_of(path):
+                used = f"a {option} file; pass that very file with --{option}" if fingerprint else f"no --{option}"
+                raise SmarthomeError(f"these boxes were first detected with {used}")
+
+    def start(self, settings: DetectionSettings, resources: Resources) -> None:
+        import torch
+
+        torch.set_num_threads(1)  # each worker has one core, and the boxes then do not vary with --jobs
+        self.verify(settings, resources)
+        self.load(settings, resources)
+
+    def load(self, settings: DetectionSettings, resources: Resources) -> Detector:
+        """One for the whole process, whatever the number of threads that decode for it."""
+        with _loading:
+            return _load(self.module, settings, resources)
+
+    def detect(
+        self, video: Source, companion: Source | None, settings: DetectionSettings, resources: Resources
+    ) -> Detections:
+        detector = self.load(settings, resources)
+        return keyframes.detect(decoding.read_frames(video), detector, settings.resolution, settings.every_frame)
+
+
+MASK_RCNN = Network("maskrcnn", _OPTIONS, module="torchvision_models", keyframe_side=480)
+SSD = Network("ssd", _OPTIONS, module="torchvision_models")
+DETR = Network("detr", _OPTIONS, module="detr", keyframe_side=256, every_frame_side=480)
+DETECTRON2 = Network("detectron2", (*_OPTIONS, "config"), module="detectron", keyframe_side=480)
+
+
+@lru_cache(maxsize=1)
+def _load(module_name: str, settings: DetectionSettings, resources: Resources) -> Detector:
+    import torch
+
+    module = importlib.import_module(f"{__package__}.{module_name}")
+    devices = [resources.device]
+    if resources.device in ("auto", "cuda"):
+        devices = [f"cuda:{number}" for number in range(torch.cuda.device_count())]
+    if not torch.cuda.is_available() and resources.device.startswith("cuda"):
+        raise SmarthomeError("--device cuda: torch sees no GPU here")
+    if devices in ([], ["cpu"]):
+        return module.load(settings, resources, torch.device("cpu"))
+    return _Gpus([module.load(settings, resources, torch.device(device)) for device in devices])
+
+
+class _Gpus:
+    """One copy of the network on each GPU. Decoding threads take the GPUs in turn."""
+
+    def __init__(self, copies: list[Detector]) -> None:
+        self._turns = itertools.cycle([(copy, threading.Lock()) for copy in copies])
+
+    def __call__(self, images: list[np.ndarray]) -> list[np.ndarray]:
+        copy, lock = next(self._turns)
+        with lock:
+            return copy(images)

@@ -1,0 +1,23 @@
+"""What preparation needs from this machine. Sets and runs store only fingerprints of it."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from .sources import Source
+
+
+@dataclass(frozen=True, kw_only=True)
+class Resources:
+    weights: Path | None = None
+    config: Path | None = None
+    boxes: Path | None = None
+    device: str = "auto"
+
+    def absolute(self) -> "Resources":
+        """For workers, which may have another working folder."""
+        paths = {name: value.absolute() for name, value in vars(self).items() if isinstance(value, Path)}
+        return replace(self, **paths)  # type: ignore[arg-type]
+
+
+def fingerprint_of(path: Path | None) -> str:
+    return Source(path).fingerprint().content if path else ""

@@ -1,0 +1,56 @@
+"""One recording's skeleton in memory, from which normalised clips are cut."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from smarthome.data_manifests import LAYOUTS
+from smarthome.preprocess.io.errors import errors_about
+from smarthome.preprocess.io.sources import Source
+from smarthome.preprocess.records import Facts
+from smarthome.preprocess.timing import WHOLE, Span, overruns
+
+from .plausibility import implausibilities
+from .schema import Skeleton
+from .settings import SkeletonSettings
+from .views import normalise
+
+
+@dataclass(frozen=True)
+class SkeletonRecording:
+    source: Source
+    settings: SkeletonSettings
+    raw: Skeleton  # in the set's layout, but not yet normalised
+    centre: bool  # whether it is in the sensor's space, and so is moved to the origin
+
+    @property
+    def times_s(self) -> np.ndarray:
+        return self.raw.times_s
+
+    def occupied(self) -> np.ndarray:
+        return self.raw.present.sum(1) > 0
+
+    def flags(self) -> list[str]:
+        return self.facts().flags
+
+    def clip(self, span: Span = WHOLE) -> Skeleton:
+        with errors_about(self.source):
+            return normalise(self.raw.cut(span), LAYOUTS[self.settings.layout], self.settings.view, self.centre)
+
+    def clips(self, spans: Sequence[Span]) -> Iterator[Skeleton]:
+        return map(self.clip, spans)
+
+    def facts(self, span: Span = WHOLE) -> Facts:
+        with errors_about(self.source):
+            skeleton = self.raw.cut(span)
+        if not skeleton.present.any():
+            return Facts(len(skeleton.times_s), flags=["empty"])
+        return Facts(
+            frames=len(skeleton.times_s),
+            content=hashlib.sha1(skeleton.joints.tobytes()).hexdigest()[:24],
+            flags=implausibilities(skeleton, LAYOUTS[self.settings.layout]) + overruns(self.times_s, span),
+            persons=int(skeleton.present.any(0).sum()),
+            axes=skeleton.joints.shape[-1],
+        )

@@ -1,0 +1,93 @@
+"""What every stage offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic, Literal, Protocol, Self, TypeVar
+
+import msgspec
+import numpy as np
+
+from smarthome.preprocess.catalog.recordings import Recording
+from smarthome.preprocess.io.resources import Resources
+from smarthome.preprocess.records import Facts, Settings, digest
+from smarthome.preprocess.shards.build import Job
+from smarthome.preprocess.shards.reader import Clip, ShardSet
+from smarthome.preprocess.shards.writer import ShardWriter
+from smarthome.preprocess.skeletons.settings import ReadingOptions
+from smarthome.preprocess.timing import Span
+
+FileKind = Literal["video", "skeleton"]
+SettingsT = TypeVar("SettingsT", bound=Settings)
+ResultT = TypeVar("ResultT")
+
+OVERRUN = {"overrun": "the segment ends after its recording does; are start_s and end_s in seconds?"}
+
+
+class Prepared(Protocol):
+    """A recording in memory, after a stage whose clips a model reads."""
+
+    @property
+    def times_s(self) -> np.ndarray: ...
+
+    def occupied(self) -> np.ndarray:
+        """Whether somebody is there, for each of `times_s`."""
+
+    def flags(self) -> list[str]:
+        """Those that the whole recording would get as a clip of a set."""
+
+    def clips(self, spans: Sequence[Span]) -> Iterator[Any]:
+        """Each span, prepared on its own. Spans come in order of time, and may overlap."""
+
+
+@dataclass(frozen=True)
+class Stage(ABC, Generic[SettingsT, ResultT]):
+    """`prepare` does the work, in memory. The set builder and prediction both call it, so they cannot disagree."""
+
+    name: ClassVar[str]  # of its sets' folder
+    command: ClassVar[str]  # the usual way to make a set
+    settings_type: ClassVar[type[Settings]]
+    clip_type: ClassVar[type[Clip]]  # what `open_shards` hands out
+    flag_meanings: ClassVar[dict[str, str]]
+
+    settings: SettingsT
+    resources: Resources = field(default_factory=Resources)
+
+    @classmethod
+    def settings_from(cls, stored: dict[str, Any]) -> SettingsT:
+        return msgspec.convert(stored, cls.settings_type)  # type: ignore[return-value]
+
+    @classmethod
+    def restored(cls, stored: dict[str, Any], resources: Resources, reading: ReadingOptions) -> Self:
+        """The stage that made a set, from its stored settings, ready for new files."""
+        return cls(cls.settings_from(stored), resources)
+
+    @classmethod
+    def require_current(cls, clips: ShardSet[Any]) -> None:
+        """Refuse a set if the set that it was made from has changed since."""
+
+    @property
+    @abstractmethod
+    def needs(self) -> tuple[FileKind, ...]:
+        """The files of a recording that it is made from."""
+
+    @property
+    def threads(self) -> bool:
+        """Whether workers should share one process, and with it one copy of a network."""
+        return False
+
+    def start(self) -> None:
+        """Load what every job needs. A failure here ends the command."""
+
+    @abstractmethod
+    def prepare(self, recording: Recording) -> ResultT:
+        """It never reads a label."""
+
+    @abstractmethod
+    def write(self, job: Job, shard: ShardWriter) -> dict[str, Facts]:
+        """Prepare one recording and store it. A SmarthomeError here marks only this recording as unreadable."""
+
+
+def spans_of(recording: Recording) -> str:
+    """Changes when a recording's segments do."""
+    return digest([(clip.id, clip.start_s, clip.end_s) for clip in recording.clips] if recording.untrimmed else None)

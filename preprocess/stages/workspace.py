@@ -1,0 +1,41 @@
+"""Where a dataset and its prepared sets lie."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from smarthome.data_manifests import SmarthomeError
+from smarthome.preprocess.catalog.datasets import open_catalog
+from smarthome.preprocess.catalog.recordings import Catalog, dataset_name
+from smarthome.preprocess.io.errors import log
+from smarthome.preprocess.shards.format import set_folder
+from smarthome.preprocess.skeletons.settings import ReadingOptions
+
+
+@dataclass(frozen=True, kw_only=True)
+class Workspace:
+    dataset: str = "smarthome"
+    data: Path = Path("data")
+    shards: Path = Path("shards")
+    jobs: int | None = None  # None: every core
+
+    def set_folder(self, stage: str, name: str) -> Path:
+        return set_folder(self.shards, dataset_name(self.dataset), stage, name)
+
+    def catalog(self, reading: ReadingOptions, skeletons: bool = True) -> Catalog:
+        return open_catalog(
+            self.dataset,
+            self.data,
+            source=reading.source,
+            layout=reading.layout,
+            frame_rate=reading.fps,
+            skeletons=skeletons,
+        )
+
+    def whole_catalog(self, reading: ReadingOptions, skip_bad: bool, skeletons: bool = True) -> Catalog:
+        """For preparing a set, which a damaged archive would leave short of clips that nobody can name."""
+        catalog = self.catalog(reading, skeletons)
+        for cause in catalog.damaged_archives:
+            if not skip_bad:
+                raise SmarthomeError(f"{cause}. It may hold clips: mend or move it, or add --skip-bad")
+            log.warning(f"Skipped {cause}")
+        return catalog

@@ -1,0 +1,77 @@
+import ast
+import graphlib
+import tomllib
+from collections import Counter
+from itertools import pairwise
+
+import pytest
+
+from .helpers import ROOT, SOURCE_FOLDERS
+
+MAY_IMPORT = {
+    "data_manifests": set(),
+    "models": set(),
+    "preprocess": {"data_manifests"},
+    "training": {"data_manifests", "preprocess", "models"},
+    "inference": {"data_manifests", "preprocess", "models", "training"},
+    "reports": {"data_manifests", "preprocess", "models", "training", "inference"},
+    "cli": {"data_manifests", "preprocess", "models", "training", "inference", "reports"},
+}
+# Each imports only from those before it.
+PREPROCESS_ORDER = ("io", "video", "catalog", "skeletons", "detection", "crops", "shards", "stages")
+MOST_MODULES = 12
+
+
+def module_name(path):
+    return ".".join(["smarthome", *path.relative_to(ROOT).with_suffix("").parts]).removesuffix(".__init__")
+
+
+MODULES = {module_name(path): path for folder in SOURCE_FOLDERS for path in (ROOT / folder).rglob("*.py")}
+
+
+def imports_of(module, on_loading=False):
+    """The project's modules that it imports: anywhere, or only as it is loaded."""
+    path = MODULES[module]
+    package, tree = ["smarthome", *path.relative_to(ROOT).parts[:-1]], ast.parse(path.read_text(encoding="utf-8"))
+    names = []
+    for node in tree.body if on_loading else ast.walk(tree):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            base = package[: len(package) + 1 - node.level] if node.level else []
+            origin = ".".join([*base, *filter(None, [node.module])])
+            names += [f"{origin}.{a.name}" if f"{origin}.{a.name}" in MODULES else origin for a in node.names]
+    return {name for name in names if name in MODULES}
+
+
+def imported_by(package):
+    modules = [name for name in MODULES if f"{name}.".startswith(f"smarthome.{package}.")]
+    assert modules
+    return {(module, imported) for module in modules for imported in imports_of(module)}
+
+
+@pytest.mark.parametrize("folder", SOURCE_FOLDERS)
+def test_each_folder_imports_only_what_it_may(folder):
+    allowed = MAY_IMPORT[folder] | {folder}
+    assert not [pair for pair in imported_by(folder) if pair[1].split(".")[1] not in allowed]
+
+
+@pytest.mark.parametrize(("package", "following"), list(pairwise(PREPROCESS_ORDER)))
+def test_preparation_is_layered(package, following):
+    later = tuple(f"smarthome.preprocess.{name}." for name in PREPROCESS_ORDER[PREPROCESS_ORDER.index(following) :])
+    assert not [pair for pair in imported_by(f"preprocess.{package}") if f"{pair[1]}.".startswith(later)]
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    graph = {module: imports_of(module, on_loading=True) for module in MODULES}
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(MODULES)
+
+
+def test_no_folder_but_models_is_crowded():
+    counts = Counter(path.parent for path in MODULES.values() if path.name != "__init__.py")
+    assert {folder.name for folder, count in counts.items() if count > MOST_MODULES} <= {"models"}
+
+
+def test_every_package_is_installed():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["tool"]["setuptools"]["packages"]
+    assert set(listed) == {module_name(path.parent / "__init__.py") for path in MODULES.values()}
