@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import pairwise
 
 import cv2
 import numpy as np
@@ -15,13 +16,18 @@ from .schema import CONFIDENT, Detections, collect
 # RGB images of one size in; for each, rows of x0, y0, x1, y1, score in its pixels.
 Detector = Callable[[list[np.ndarray]], list[np.ndarray]]
 
-_BEAT_S = 1.5
-_SHORTEST_SPLIT_S = 0.5
-_SAME_PLACE_IOU = 0.55
-_EXCURSION_SHARE = 0.0015  # of the picture
-_HELD_PIXELS = 40_000_000  # decoded frames wait in memory until their stretch is settled
+_BEAT_S = 1.5  # between keyframes, where nothing calls for more
+_BEAT_SLACK = 0.2  # of a beat: a stretch that is only this much too long gets no further keyframe
+_SHORTEST_SPLIT_S = 0.5  # over a shorter gap, the straight way between two boxes is near enough
+_SAME_PLACE_IOU = 0.55  # boxes at two keyframes that overlap less have moved or changed shape
+_EXCURSION_SHARE = 0.0015  # of the picture: about an arm's worth of pixels
+_BOX_SLACK = 0.03  # of a box's side: hair and hands stick out of it
+_LOOKED_AT = np.ones((15, 15), np.uint8)  # thumbnail pixels around an excursion that need no second look
+
+# Decoded frames wait in memory until their stretch is settled.
 _HELD_S = 4 * _BEAT_S
-_BATCH = 8
+_HELD_PIXELS = 40_000_000  # 60 MB
+_BATCH = 8  # frames in one call of the detector
 
 
 @dataclass(frozen=True)
@@ -32,100 +38,127 @@ class _Held:
 
 @dataclass(frozen=True)
 class _Gap:
-    """The held frames between two examined ones."""
+    """Two examined frames with none between them, by their places among the held frames."""
 
     start: int
     end: int
-    explained: np.ndarray | None = None  # change that the detector has already looked at
+    explained: np.ndarray  # a mask of the change that the detector has already looked at
 
 
 def detect(frames: Iterable[Frame], detector: Detector, short_side: int | None, every_frame: bool) -> Detections:
     search = _Search(detector, short_side)
-    motion, times_s, held = MotionLog(), [], list[_Held]()
     settle = search.examine_all if every_frame else search.examine_keyframes
+    motion = MotionLog()
+    times_s: list[float] = []
+    held: list[_Held] = []
     for frame in frames:
         times_s.append(frame.time_s)
         held.append(_Held(frame, motion.see(frame)))
-        pixels = len(held) * frame.size[0] * frame.size[1]
-        full = len(held) > _BATCH if every_frame else frame.time_s - held[0].frame.time_s >= _HELD_S
-        if full or (pixels > _HELD_PIXELS and len(held) > _BATCH):
+        if _is_full(held, every_frame):
             settle(held)
-            held = held[-1:]
+            held = held[-1:]  # the next stretch starts where this one ends
     settle(held)
     return collect(np.array(times_s), held[0].frame.size, search.found, motion.rows())
 
 
+def _is_full(held: list[_Held], every_frame: bool) -> bool:
+    first, last = held[0].frame, held[-1].frame
+    if len(held) > _BATCH and (every_frame or len(held) * last.size[0] * last.size[1] > _HELD_PIXELS):
+        return True
+    return not every_frame and last.time_s - first.time_s >= _HELD_S
+
+
 class _Search:
+    """Chooses which held frames the detector sees, and keeps what it finds."""
+
     def __init__(self, detector: Detector, short_side: int | None) -> None:
         self.detector, self.short_side = detector, short_side
-        self.found: dict[int, np.ndarray] = {}
+        self.found: dict[int, np.ndarray] = {}  # rows of x0, y0, x1, y1, score, by frame
 
     def examine_all(self, held: list[_Held]) -> None:
         frames = [item.frame for item in held if item.frame.index not in self.found]
         for start in range(0, len(frames), _BATCH):
             batch = frames[start : start + _BATCH]
-            images = [self._shrunk(frame.rgb()) for frame in batch]
-            scale = [*np.tile(np.divide(batch[0].size, images[0].shape[1::-1]), 2), 1]
-            self.found |= {frame.index: rows * scale for frame, rows in zip(batch, self.detector(images))}
+            images = [_shrunk(frame.rgb(), self.short_side) for frame in batch]
+            scale_x, scale_y = np.divide(batch[0].size, images[0].shape[1::-1])
+            for frame, rows in zip(batch, self.detector(images)):
+                self.found[frame.index] = rows * [scale_x, scale_y, scale_x, scale_y, 1]
 
     def examine_keyframes(self, held: list[_Held]) -> None:
-        times_s = np.array([item.frame.time_s for item in held])
-        beats = int(np.clip(np.ceil((times_s[-1] - times_s[0]) / _BEAT_S - 0.2), 1, len(held)))
-        keys = np.unique(np.searchsorted(times_s, np.linspace(times_s[0], times_s[-1], beats + 1))).tolist()
-        gaps = [_Gap(start, end) for start, end in zip(keys, keys[1:])]  # noqa: RUF007
+        """In rounds, so that the detector gets batches: the beat, then one more frame in each gap that needs it."""
+        keys = _beat(held)
+        gaps = [_Gap(start, end, np.zeros_like(held[0].thumbnail)) for start, end in pairwise(keys)]
         while keys:
             self.examine_all([held[key] for key in keys])
-            splits = [(gap, split) for gap in gaps if gap.end - gap.start > 1 and (split := self._split(held, gap))]
-            keys = [key for _, (key, _) in splits]
-            gaps = [_Gap(*ends, seen) for gap, (key, seen) in splits for ends in ((gap.start, key), (key, gap.end))]
+            halves = [pair for gap in gaps if (pair := self._split(held, gap))]
+            keys = [first_half.end for first_half, _ in halves]
+            gaps = [half for pair in halves for half in pair]
 
-    def _split(self, held: list[_Held], gap: _Gap) -> tuple[int, np.ndarray | None] | None:
-        """The frame of the gap that the detector should see next, if any."""
-        first, last = held[gap.start], held[gap.end]
-        before, after = (self._people(item.frame) for item in (first, last))
-        # An excursion shows as pixels unlike both ends of the gap, outside the boxes at both ends.
-        watched = np.ones_like(first.thumbnail) if gap.explained is None else 1 - gap.explained
-        scale = np.tile(np.divide(watched.shape[::-1], first.frame.size), 2)
-        for box in self._swept(before, after):
-            x0, y0, x1, y1 = (boxes.grown(box, 0.03 * boxes.side(box)) * scale).round().clip(0).astype(int)
-            watched[y0:y1, x0:x1] = 0
-        strange = [
-            without_specks(changed(item.thumbnail, first.thumbnail) & changed(item.thumbnail, last.thumbnail)) & watched
-            for item in held[gap.start + 1 : gap.end]
-        ]
-        counts = np.array([np.count_nonzero(mask) for mask in strange])
-        if (unusual := np.flatnonzero(counts > _EXCURSION_SHARE * watched.size)).size:
-            chosen = max(unusual.tolist(), key=lambda inner: _reach(strange[inner], watched) * 1e6 + counts[inner])
-            seen = cv2.dilate(strange[chosen], np.ones((15, 15), np.uint8))
-            return gap.start + 1 + chosen, seen if gap.explained is None else seen | gap.explained
-        if last.frame.time_s - first.frame.time_s > _SHORTEST_SPLIT_S and not _same_places(before, after):
-            return (gap.start + gap.end) // 2, gap.explained
-        return None
+    def _split(self, held: list[_Held], gap: _Gap) -> tuple[_Gap, _Gap] | None:
+        """The gaps on each side of the frame that the detector should see next, if there is one."""
+        if gap.end - gap.start < 2:
+            return None
+        first, last = held[gap.start].frame, held[gap.end].frame
+        before, after = self._people(first), self._people(last)
+        if excursion := _excursion(held, gap, _swept(before, after)):
+            key, pixels = excursion
+            explained = gap.explained | cv2.dilate(pixels, _LOOKED_AT)
+        elif last.time_s - first.time_s > _SHORTEST_SPLIT_S and not _same_places(before, after):
+            key, explained = (gap.start + gap.end) // 2, gap.explained
+        else:
+            return None
+        return _Gap(gap.start, key, explained), _Gap(key, gap.end, explained)
 
     def _people(self, frame: Frame) -> np.ndarray:
         rows = self.found[frame.index]
         return rows[rows[:, 4] >= CONFIDENT, :4]
 
-    @staticmethod
-    def _swept(before: np.ndarray, after: np.ndarray) -> list[np.ndarray]:
-        """The ground that each person covers on the straight way from one keyframe to the next."""
-        swept = [*before, *after]
-        if len(before) and len(after):
-            distance = np.linalg.norm(boxes.centre(before)[:, None] - boxes.centre(after), axis=-1)
-            mutual = [(a, b) for a, b in enumerate(distance.argmin(1)) if distance[:, b].argmin() == a]
-            swept += [boxes.union(np.stack([before[a], after[b]])) for a, b in mutual]
-        return swept
 
-    def _shrunk(self, image: np.ndarray) -> np.ndarray:
-        scale = (self.short_side or np.inf) / min(image.shape[:2])
-        if scale >= 1:
-            return np.ascontiguousarray(image)
-        return cv2.resize(image, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+def _shrunk(image: np.ndarray, short_side: int | None) -> np.ndarray:
+    scale = (short_side or np.inf) / min(image.shape[:2])
+    if scale >= 1:
+        return np.ascontiguousarray(image)
+    return cv2.resize(image, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
 
 
-def _reach(mask: np.ndarray, watched: np.ndarray) -> float:
-    """How far the mask gets from what is already accounted for: the turning point of an excursion."""
-    return 0.0 if watched.all() else float(cv2.distanceTransform(watched, cv2.DIST_C, 3)[mask > 0].max())
+def _beat(held: list[_Held]) -> list[int]:
+    """The places of evenly timed frames, the first and the last among them."""
+    times_s = np.array([item.frame.time_s for item in held])
+    beats = int(np.clip(np.ceil((times_s[-1] - times_s[0]) / _BEAT_S - _BEAT_SLACK), 1, len(held)))
+    return np.unique(np.searchsorted(times_s, np.linspace(times_s[0], times_s[-1], beats + 1))).tolist()
+
+
+def _swept(before: np.ndarray, after: np.ndarray) -> list[np.ndarray]:
+    """The ground that each person covers on the straight way from one keyframe to the next."""
+    swept = [*before, *after]
+    if len(before) and len(after):
+        distance = np.linalg.norm(boxes.centre(before)[:, None] - boxes.centre(after), axis=-1)
+        each_others_nearest = [(a, b) for a, b in enumerate(distance.argmin(1)) if distance[:, b].argmin() == a]
+        swept += [boxes.union(np.stack([before[a], after[b]])) for a, b in each_others_nearest]
+    return swept
+
+
+def _excursion(held: list[_Held], gap: _Gap, swept: list[np.ndarray]) -> tuple[int, np.ndarray] | None:
+    """The turning point of a movement that neither end of the gap shows: its frame's place, and its pixels."""
+    first, last = held[gap.start], held[gap.end]
+    watched = 1 - gap.explained
+    scale = np.tile(np.divide(watched.shape[::-1], first.frame.size), 2)
+    for box in swept:
+        x0, y0, x1, y1 = (boxes.grown(box, _BOX_SLACK * boxes.side(box)) * scale).round().clip(0).astype(int)
+        watched[y0:y1, x0:x1] = 0
+
+    excursions = []
+    for key in range(gap.start + 1, gap.end):
+        thumbnail = held[key].thumbnail
+        unlike_both_ends = changed(thumbnail, first.thumbnail) & changed(thumbnail, last.thumbnail)
+        pixels = without_specks(unlike_both_ends) & watched
+        if np.count_nonzero(pixels) > _EXCURSION_SHARE * pixels.size:
+            excursions.append((key, pixels))
+    if not excursions:
+        return None
+    # The frame that gets furthest from what is already accounted for; among equals, the one that changed most.
+    distance = np.zeros_like(watched) if watched.all() else cv2.distanceTransform(watched, cv2.DIST_C, 3)
+    return max(excursions, key=lambda found: (distance[found[1] > 0].max(), np.count_nonzero(found[1])))
 
 
 def _same_places(before: np.ndarray, after: np.ndarray) -> bool:
@@ -133,5 +166,5 @@ def _same_places(before: np.ndarray, after: np.ndarray) -> bool:
     if not len(before) or not len(after):
         return len(before) == len(after)
     overlap = boxes.iou(before[:, None], after)
-    largest = overlap[boxes.area(before).argmax()].max(), overlap[:, boxes.area(after).argmax()].max()
-    return min(largest) >= _SAME_PLACE_IOU
+    largest_before, largest_after = boxes.area(before).argmax(), boxes.area(after).argmax()
+    return min(overlap[largest_before, :].max(), overlap[:, largest_after].max()) >= _SAME_PLACE_IOU

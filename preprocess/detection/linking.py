@@ -8,16 +8,46 @@ import numpy as np
 from . import boxes
 from .schema import CONFIDENT, Detections
 
-_WEAK = 0.15
-_LEAST_PERSON = 0.3
-_FORGET_S = 20.0
-_DASH_S = 2.0
+# Scores. CONFIDENT starts a track.
+_WEAK_SCORE = 0.15  # can continue a track: detectors grow unsure of someone who bends or lies down
+_LEAST_PERSON_SCORE = 0.3  # a video whose best box is weaker shows nobody
+_NEAR_BEST = 0.8  # of the video's best score: starts a track where the detector is never confident
+
+# Two boxes on one frame are the same person if they overlap this much, or an unsure one lies inside a better one.
+_DUPLICATE_IOU = 0.6
+_DUPLICATE_SHARE_INSIDE = 0.9
+
+# How far a track reaches for its next box. A stride is the longer side of a box, so about a body's length.
+_FORGET_S = 20.0  # a box that turns up later is taken for somebody new
+_JITTER = 1 / 6  # of a box's shorter side: edges that move less are plainly the same person's
+_REACH_STRIDES = 0.5  # at once, as a box's centre jumps when furniture hides half of the body
+_WALK_STRIDES_PER_S = 1.5  # a run
+_LONGEST_WALK_STRIDES = 1.2  # or a track that is long lost would claim anybody in the room
+_SIZE_RATIOS = (0.4, 2.5)  # new side to old: crouching, or coming nearer
+_CONFIDENT_IOU = 0.15  # a confident box that overlaps this much may have any size
+_WEAK_IOU = 0.25  # a weak box must overlap, since clutter gives weak boxes everywhere
+
+# Where several boxes could continue a track, overlap weighs 1, and these break ties.
+_SCORE_WEIGHT, _NEARNESS_WEIGHT, _RECENCY_WEIGHT = 0.5, 0.3, 0.1
+_DASH_WEIGHT = 0.01  # below any box within reach
+
+# A dash: someone gets out of reach between two keyframes.
+_DASH_S = 2.0  # a little over the time between keyframes
+_DASH_SIZE_RATIOS = (0.5, 2.0)  # stricter, as size is now the only likeness
+_DASH_MOVED_SHARE = 0.3  # of each of the two boxes must have been in motion
+_DASH_LAG_FRAMES = 4  # motion may be logged a few frames late
 
 
 @dataclass
 class Track:
+    """The frames on which one person was seen, in order, and their box on each."""
+
     frames: list[int] = field(default_factory=list)
     rows: list[np.ndarray] = field(default_factory=list)  # x0, y0, x1, y1, score
+
+    def add(self, frame: int, row: np.ndarray) -> None:
+        self.frames.append(frame)
+        self.rows.append(row)
 
     def between(self, times_s: np.ndarray, frames: np.ndarray) -> np.ndarray:
         """Boxes on the straight way between observations, held before the first and after the last."""
@@ -28,93 +58,111 @@ class Track:
 def score_threshold(detections: Detections, usual: float) -> float:
     """Where the detector is never sure, its best guesses are still better than the whole frame."""
     best = float(detections.candidates[:, 5].max(initial=0))
-    return min(usual, 0.8 * best) if best >= _LEAST_PERSON else np.inf
+    return min(usual, _NEAR_BEST * best) if best >= _LEAST_PERSON_SCORE else np.inf
 
 
 def link(detections: Detections) -> list[Track]:
     """Confident boxes start tracks; weak ones can only continue one, forwards or backwards."""
     threshold, times_s = score_threshold(detections, CONFIDENT), detections.times_s
     tracks: list[Track] = []
-    recent: list[Track] = []
-    unused: dict[int, np.ndarray] = {}
-    for before, frame in pairwise([-1, *detections.examined.tolist()]):
+    remembered: list[Track] = []
+    unclaimed: dict[int, np.ndarray] = {}  # the weak boxes that continued no track, by frame
+    for previous, frame in pairwise([-1, *detections.examined.tolist()]):
         rows = detections.at(frame)
-        live = [track for track in recent if track.frames[-1] == before]
-        if len(rows) == len(live) == 1 and _hardly_moved(live[0].rows[-1].tolist(), rows[0].tolist()):
-            live[0].frames.append(frame)
-            live[0].rows.append(rows[0])
+        in_view = [track for track in remembered if track.frames[-1] == previous]
+        if len(rows) == len(in_view) == 1 and _hardly_moved(in_view[0].rows[-1].tolist(), rows[0].tolist()):
+            in_view[0].add(frame, rows[0])
             continue
-        rows = _distinct(rows)
-        free = np.ones(len(rows), bool)
-        recent = [track for track in recent if times_s[frame] - times_s[track.frames[-1]] < _FORGET_S]
-        if recent and len(rows):
-            last = np.array([track.rows[-1] for track in recent])
-            gaps_s = times_s[frame] - times_s[[track.frames[-1] for track in recent]]
-            affinity = _affinity(last, gaps_s, rows, threshold)
-            for chosen, row in product(np.flatnonzero(~affinity.any(1)), np.flatnonzero(~affinity.any(0))):
-                if rows[row, 4] >= threshold and _dashed(recent[chosen], frame, rows[row], detections):
-                    affinity[chosen, row] = 0.01 / (1 + gaps_s[chosen])
-            while affinity.max() > 0:
-                chosen, row = np.unravel_index(affinity.argmax(), affinity.shape)
-                recent[chosen].frames.append(frame)
-                recent[chosen].rows.append(rows[row])
-                affinity[chosen], affinity[:, row], free[row] = 0, 0, False
-        if free.any():
-            started = [Track([frame], [row]) for row in rows[free & (rows[:, 4] >= threshold)]]
+        remembered = [track for track in remembered if times_s[frame] - times_s[track.frames[-1]] < _FORGET_S]
+        left_over = _continue_tracks(remembered, frame, _distinct(rows), threshold, detections)
+        if len(left_over):
+            started = [Track([frame], [row]) for row in left_over[left_over[:, 4] >= threshold]]
             tracks += started
-            recent += started
-            unused[frame] = rows[free & (rows[:, 4] < threshold)]
+            remembered += started
+            unclaimed[frame] = left_over[left_over[:, 4] < threshold]
     for track in tracks:
-        _extend_backwards(track, detections, unused)
+        _extend_backwards(track, detections, unclaimed)
     return tracks
 
 
 def _hardly_moved(last: list[float], row: list[float]) -> bool:
     """The usual case, settled without the cost of array arithmetic."""
-    slack = min(last[2] - last[0], last[3] - last[1]) / 6
-    return row[4] >= _WEAK and all(abs(new - old) < slack for new, old in zip(row[:4], last))
+    slack = _JITTER * min(last[2] - last[0], last[3] - last[1])
+    return row[4] >= _WEAK_SCORE and all(abs(new - old) < slack for new, old in zip(row[:4], last))
 
 
 def _distinct(rows: np.ndarray) -> np.ndarray:
-    """Without second boxes on the same person."""
-    rows = rows[rows[:, 4] >= _WEAK]
+    """One frame's boxes, best first, without the weakest and without second boxes on the same person."""
+    rows = rows[rows[:, 4] >= _WEAK_SCORE]
     if len(rows) < 2:
         return rows
-    inside = boxes.share_inside(rows[:, None], rows) > 0.9
-    same = (boxes.iou(rows[:, None], rows) > 0.6) | (inside & (rows[:, 4:] < CONFIDENT))
-    return rows[~np.tril(same, -1).any(1)]
+    # Entry (i, j) of each matrix compares box i with box j.
+    overlaps = boxes.iou(rows[:, None], rows) > _DUPLICATE_IOU
+    inside = boxes.share_inside(rows[:, None], rows) > _DUPLICATE_SHARE_INSIDE
+    unsure = rows[:, 4:] < CONFIDENT
+    repeats_a_better_box = np.tril(overlaps | (inside & unsure), -1).any(1)
+    return rows[~repeats_a_better_box]
 
 
-def _affinity(last: np.ndarray, gaps_s: np.ndarray, rows: np.ndarray, threshold: float) -> np.ndarray:
+def _continue_tracks(
+    tracks: list[Track], frame: int, rows: np.ndarray, threshold: float, detections: Detections
+) -> np.ndarray:
+    """Give each track at most one of the frame's boxes, the best pairs first. Returns the boxes that are left."""
+    if not tracks or not len(rows):
+        return rows
+    last_rows = np.array([track.rows[-1] for track in tracks])
+    gaps_s = detections.times_s[frame] - detections.times_s[[track.frames[-1] for track in tracks]]
+    affinity = _affinity(last_rows, gaps_s, rows, threshold)
+
+    lone_tracks, lone_rows = np.flatnonzero(~affinity.any(1)), np.flatnonzero(~affinity.any(0))
+    for track, row in product(lone_tracks, lone_rows):
+        if rows[row, 4] >= threshold and _dashed(tracks[track], frame, rows[row], detections):
+            affinity[track, row] = _DASH_WEIGHT / (1 + gaps_s[track])
+
+    taken = np.zeros(len(rows), bool)
+    while affinity.max() > 0:
+        track, row = np.unravel_index(affinity.argmax(), affinity.shape)
+        tracks[track].add(frame, rows[row])
+        taken[row] = True
+        affinity[track, :] = 0
+        affinity[:, row] = 0
+    return rows[~taken]
+
+
+def _affinity(last_rows: np.ndarray, gaps_s: np.ndarray, rows: np.ndarray, threshold: float) -> np.ndarray:
     """(tracks, rows): how well each box continues each track; 0 where it cannot."""
-    last = last[:, None]
+    last, gaps_s, scores = last_rows[:, None], gaps_s[:, None], rows[:, 4]
     overlap = boxes.iou(last, rows)
-    strides = np.linalg.norm(boxes.centre(last) - boxes.centre(rows), axis=-1) / np.maximum(
-        boxes.side(last), boxes.side(rows)
-    )
+    distance_px = np.linalg.norm(boxes.centre(last) - boxes.centre(rows), axis=-1)
+    strides = distance_px / np.maximum(boxes.side(last), boxes.side(rows))
     size_ratio = boxes.side(rows) / boxes.side(last)
-    within_reach = (strides < 0.5 + np.minimum(1.5 * gaps_s, 1.2)[:, None]) & (size_ratio > 0.4) & (size_ratio < 2.5)
-    possible = np.where(rows[:, 4] >= threshold, within_reach | (overlap > 0.15), overlap > 0.25)
-    return possible * (overlap + 0.3 / (1 + strides) + 0.5 * rows[:, 4] + 0.1 / (1 + gaps_s[:, None]))
+
+    within_reach = strides < _REACH_STRIDES + np.minimum(_WALK_STRIDES_PER_S * gaps_s, _LONGEST_WALK_STRIDES)
+    like_size = (size_ratio > _SIZE_RATIOS[0]) & (size_ratio < _SIZE_RATIOS[1])
+    possible_if_confident = (within_reach & like_size) | (overlap > _CONFIDENT_IOU)
+    possible = np.where(scores >= threshold, possible_if_confident, overlap > _WEAK_IOU)
+    likeness = overlap + _NEARNESS_WEIGHT / (1 + strides) + _SCORE_WEIGHT * scores + _RECENCY_WEIGHT / (1 + gaps_s)
+    return possible * likeness
 
 
 def _dashed(track: Track, frame: int, box: np.ndarray, detections: Detections) -> bool:
     """Whether a box out of a track's reach is still its person: the picture changed both where they were and here."""
-    last, since = track.rows[-1], track.frames[-1]
-    if (
-        detections.times_s[frame] - detections.times_s[since] > _DASH_S
-        or not 0.5 < boxes.side(box) / boxes.side(last) < 2
-    ):
+    last_box, last_frame = track.rows[-1], track.frames[-1]
+    if detections.times_s[frame] - detections.times_s[last_frame] > _DASH_S:
         return False
-    moved = detections.motion_in(since, frame + 4)[:, 1:]
-    return all(boxes.share_inside(end, moved).max(initial=0) > 0.3 for end in (last, box))
+    if not _DASH_SIZE_RATIOS[0] < boxes.side(box) / boxes.side(last_box) < _DASH_SIZE_RATIOS[1]:
+        return False
+    moved = detections.motion_in(last_frame, frame + _DASH_LAG_FRAMES)[:, 1:]
+    return all(boxes.share_inside(end, moved).max(initial=0) > _DASH_MOVED_SHARE for end in (last_box, box))
 
 
-def _extend_backwards(track: Track, detections: Detections, unused: dict[int, np.ndarray]) -> None:
-    for frame in detections.examined[: detections.examined.searchsorted(track.frames[0])][::-1].tolist():
-        rows = unused.get(frame, np.empty((0, 5)))
+def _extend_backwards(track: Track, detections: Detections, unclaimed: dict[int, np.ndarray]) -> None:
+    """Add the weak boxes that lead up to the track's first confident one."""
+    earlier = detections.examined[: detections.examined.searchsorted(track.frames[0])]
+    for frame in earlier[::-1].tolist():
+        rows = unclaimed.get(frame, np.empty((0, 5)))
         overlap = boxes.iou(rows, track.rows[0])
-        if overlap.max(initial=0) <= 0.25:
+        if overlap.max(initial=0) <= _WEAK_IOU:
             return
         track.frames.insert(0, frame)
         track.rows.insert(0, rows[overlap.argmax()])
