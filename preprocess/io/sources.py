@@ -1,6 +1,7 @@
-"""Input files, loose or inside a zip: finding, reading and fingerprinting them."""
+"""Input files, loose or inside a zip, and folders of frames: finding, reading and fingerprinting them."""
 
 import os
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -10,12 +11,14 @@ from pathlib import Path
 from typing import IO
 
 from smarthome.data_manifests import SmarthomeError
-from smarthome.preprocess.records import Fingerprint
+from smarthome.preprocess.records import Fingerprint, digest
 
 from . import limits
 from .errors import errors_about, first_few
 
 ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError)
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
+RATE_FILE = "fps.txt"
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,9 +33,15 @@ class Source:
     def name(self) -> str:
         return self.member.rpartition("/")[2] or self.path.name
 
+    @property
+    def is_folder(self) -> bool:
+        return not self.member and self.path.is_dir()
+
     def stamp(self) -> tuple[int, int]:
         """Size and modification time: enough to tell, without reading, that a file has not changed."""
         with errors_about(self, *ZIP_ERRORS):
+            if self.is_folder:
+                return _folder_stamp(self.path)
             status = self.path.stat()
             return self._archive().getinfo(self.member).file_size if self.member else status.st_size, status.st_mtime_ns
 
@@ -54,10 +63,12 @@ class Source:
         if self.member:
             return Fingerprint(self.name, size, modified_ns, self._archive().getinfo(self.member).CRC)
         crc = 0
-        with errors_about(self), self.open() as file:
+        with errors_about(self):
             limits.refuse_above(size, limits.VIDEO_FILE_BYTES, "bytes")
-            while block := file.read(1 << 20):
-                crc = zlib.crc32(block, crc)
+            for path in _files_of_video(self.path) if self.is_folder else [self.path]:
+                with path.open("rb") as file:
+                    while block := file.read(1 << 20):
+                        crc = zlib.crc32(block, crc)
         return Fingerprint(self.name, size, modified_ns, crc)
 
     def matches(self, seen: Fingerprint) -> bool:
@@ -75,6 +86,33 @@ def _open_zip(path: Path, _modified_ns: int, _process: int) -> zipfile.ZipFile:
 
 def _is_litter(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX"
+
+
+def frame_files(folder: Path) -> list[Path]:
+    """The images that lie directly in a folder, in natural order: 2.jpg comes before 10.jpg."""
+    images = [path for path in folder.iterdir() if path.suffix.lower() in IMAGE_SUFFIXES and not _is_litter(path.name)]
+    return sorted(images, key=lambda path: _natural_order(path.name))
+
+
+def _natural_order(name: str) -> tuple[list[str | int], str]:
+    parts = re.split(r"(\d+)", name.lower())
+    return [int(part) if place % 2 else part for place, part in enumerate(parts)], name
+
+
+def rate_file(folder: Path) -> Path | None:
+    """The file that gives a folder of frames its rate: its own, or one beside it that serves its neighbours too."""
+    return next((path for path in (folder / RATE_FILE, folder.absolute().parent / RATE_FILE) if path.is_file()), None)
+
+
+def _files_of_video(folder: Path) -> list[Path]:
+    return [*frame_files(folder), *filter(None, [rate_file(folder)])]
+
+
+def _folder_stamp(folder: Path) -> tuple[int, int]:
+    """A folder's own time misses a frame that is rewritten in place, so a digest of its files' stands in for it."""
+    statuses = [(os.fsencode(path.name), path.stat()) for path in _files_of_video(folder)]
+    stamps = [(name, status.st_size, status.st_mtime_ns) for name, status in statuses]
+    return sum(size for _, size, _ in stamps), int(digest(stamps)[:15], 16)
 
 
 def find_files(root: Path, damaged: list[str] | None = None) -> Iterator[Source]:

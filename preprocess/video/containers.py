@@ -4,13 +4,29 @@ Frame counts in headers are too often wrong to go by, but each container also st
 """
 
 import io
+from pathlib import Path
 from typing import IO
 
 from smarthome.data_manifests import SmarthomeError
+from smarthome.preprocess.io.errors import errors_about
+from smarthome.preprocess.io.sources import frame_files
 
-SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm")
+SUFFIXES = (
+    *(".mp4", ".m4v", ".mov", ".qt", ".3gp", ".3g2", ".avi", ".divx", ".mkv", ".webm", ".ogv", ".nut", ".mxf"),
+    *(".ts", ".mts", ".m2ts", ".m2t", ".tod", ".mpg", ".mpeg", ".vob", ".mod", ".m2v", ".dv", ".wtv"),
+    *(".flv", ".f4v", ".wmv", ".asf", ".rm", ".rmvb", ".dav", ".ifv", ".gif", ".apng"),
+    *(".h264", ".264", ".avc", ".h265", ".265", ".hevc", ".mjpeg", ".mjpg", ".ivf", ".obu", ".y4m"),
+)
 _FIRST_BOXES = (b"ftyp", b"moov", b"mdat", b"free", b"wide", b"skip")
 _EBML = b"\x1a\x45\xdf\xa3"
+
+
+def is_video(path: Path) -> bool:
+    """Whether it is a folder of frames, or is named as a video is. What a file holds is found out on reading it."""
+    if not path.is_dir():
+        return path.suffix.lower() in SUFFIXES
+    with errors_about(path):
+        return bool(frame_files(path))
 
 
 def demuxer_for(file: IO[bytes]) -> str:
