@@ -2,37 +2,75 @@
 
 import pickle
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-from smarthome.preprocess.io.atomic import replacing, write_bytes
-from smarthome.preprocess.shards.reader import ShardSet
+import numpy as np
+
+from smarthome.data_manifests import SmarthomeError
+
+from .io.atomic import replacing, write_bytes
+from .io.errors import log
+from .shards.reader import ShardSet
+from .skeletons.settings import ReadingOptions
+from .stages.skeletons import SkeletonClip
+from .stages.workspace import Workspace
+from .video import decoding
 
 
-def export_pyskl(clips: ShardSet, path: Path) -> Path:
+class _ForAnyNumpy(pickle.Pickler):
+    """NumPy 2 pickles an array by way of `numpy._core`, which the NumPy 1 of those tools lacks."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            return np.ndarray, ((0,),), value.__reduce__()[2]
+        return NotImplemented
+
+
+def export_pyskl(clips: ShardSet[SkeletonClip], workspace: Workspace, path: Path) -> Path:
     """Returns the path of the class names, which the format has no place for."""
     classes = clips.header.dataset.classes
     splits: dict[str, list[str]] = defaultdict(list)
-    annotations = []
-    for record in clips.records.values():
-        recording = clips.recording(record.id)
-        for info in record.clips:
-            skeleton = recording.segment(info)
-            annotation = {
-                "frame_dir": info.id,
-                "label": classes.index(info.label),
-                "total_frames": len(skeleton.times_s),
-                "keypoint": skeleton.joints.swapaxes(0, 1).copy(),  # (persons, frames, joints, axes)
-            }
-            if skeleton.joints.shape[-1] == 2:
-                annotation["keypoint_score"] = skeleton.confidence.swapaxes(0, 1).copy()
-            annotations.append(annotation)
-            for protocol, part in info.parts.items():
-                splits[f"{protocol}_{part}"].append(info.id)
-    for protocol in clips.header.dataset.protocols:
-        if f"{protocol}_test" in splits:  # those tools call a benchmark's only held-out part "val"
-            splits.setdefault(f"{protocol}_val", splits[f"{protocol}_test"])
+    annotations: list[dict[str, Any]] = []
+    flat: dict[str, list[dict[str, Any]]] = defaultdict(list)  # the 2D annotations of each recording
+    for clip in clips.values():
+        annotation = {
+            "frame_dir": clip.id,
+            "label": classes.index(clip.label),
+            "total_frames": len(clip.times_s),
+            "keypoint": clip.joints.swapaxes(0, 1).copy(),  # (persons, frames, joints, axes)
+        }
+        if clip.joints.shape[-1] == 2:
+            annotation["keypoint_score"] = clip.confidence.swapaxes(0, 1).copy()
+            flat[clip.record.id].append(annotation)
+        annotations.append(annotation)
+        for protocol, part in clip.info.parts.items():
+            splits[f"{protocol}_{part}"].append(clip.id)
+    if flat:
+        _add_image_shapes(flat, workspace)
     with replacing(path) as partial, partial.open("wb") as file:
-        pickle.dump({"split": dict(splits), "annotations": annotations}, file, protocol=4)
+        _ForAnyNumpy(file, protocol=4).dump({"split": dict(splits), "annotations": annotations})
     names = path.with_suffix(".classes.txt")
     write_bytes(names, "".join(f"{name}\n" for name in classes).encode())
     return names
+
+
+def _add_image_shapes(flat: dict[str, list[dict[str, Any]]], workspace: Workspace) -> None:
+    """Height and width, by which those tools scale 2D joints."""
+    shapes = {}
+    with suppress(SmarthomeError):  # the shards may have travelled without their sources
+        for recording in workspace.catalog(ReadingOptions(), skeletons=False).recordings:
+            with suppress(SmarthomeError):
+                if recording.video and recording.id in flat:
+                    shapes[recording.id] = next(decoding.read_frames(recording.video)).size[::-1]
+    if unknown := [name for name in flat if name not in shapes]:
+        corners = [item["keypoint"].max((0, 1, 2), initial=1) for name in unknown for item in flat[name]]
+        width, height = np.ceil(np.max(corners, 0)).astype(int).tolist()
+        shapes |= dict.fromkeys(unknown, (height, width))
+        log.warning(
+            f"{len(unknown):,} recordings have no video; their img_shape, {height} x {width}, holds every joint"
+        )
+    for name, annotations in flat.items():
+        for annotation in annotations:
+            annotation["img_shape"] = annotation["original_shape"] = shapes[name]
