@@ -2,6 +2,7 @@ import io
 import pickle
 import urllib.error
 import urllib.request
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -80,6 +81,7 @@ def offline(monkeypatch, tmp_path):
 
     monkeypatch.setenv("TORCH_HOME", str(tmp_path / "torch"))
     monkeypatch.setattr(urllib.request, "urlopen", refuse)
+    monkeypatch.setattr(weights, "RETRY_PAUSES_S", (0, 0))
 
 
 def test_a_failed_download_names_the_ways_out_and_leaves_no_set(offline):
@@ -110,6 +112,33 @@ def test_a_download_is_verified_and_then_cached(offline, monkeypatch):
         fetch()
     assert not list(weights.cache_folder().iterdir())
     assert fetch().read_bytes() == fetch().read_bytes() == b"hello\n"
+
+
+class _CutShort(io.BytesIO):
+    length = 3  # the bytes that the server promised and never sent
+
+
+@pytest.mark.parametrize(
+    ("first", "retried"),
+    [
+        (ConnectionResetError("reset"), True),
+        (_CutShort(b"hel"), True),
+        (urllib.error.HTTPError("", 503, "busy", None, None), True),
+        (urllib.error.HTTPError("", 404, "not found", None, None), False),
+    ],
+)
+def test_a_download_is_tried_again_unless_the_server_refused_it(offline, monkeypatch, first, retried):
+    answers = [io.BytesIO(b"hello\n"), first]
+
+    def answer(*_, **__):
+        if isinstance(given := answers.pop(), Exception):
+            raise given
+        return given
+
+    monkeypatch.setattr(urllib.request, "urlopen", answer)
+    with nullcontext() if retried else pytest.raises(SmarthomeError, match="not found"):
+        assert weights.download("https://example.invalid/w", "w.pt", Path.exists, "").read_bytes() == b"hello\n"
+    assert len(answers) == (0 if retried else 1)
 
 
 def test_weights_of_another_network_are_refused():
