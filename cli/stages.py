@@ -21,7 +21,11 @@ _build_options = option_group(
     "build",
     BuildOptions,
     click.option("--name", help="The set's name, in place of the usual one."),
-    click.option("--overwrite", is_flag=True, help="Replace a set of this name that has other settings."),
+    click.option(
+        "--overwrite",
+        is_flag=True,
+        help="Replace a set that has other settings, redo damaged clips, and purge those whose files are gone.",
+    ),
     click.option("--skip-bad", is_flag=True, help="Finish the set without the files that cannot be read."),
     click.option("--shard-mb", type=click.FloatRange(0, min_open=True), default=256, help="A shard ends at this size."),
     click.option("--scheduler", metavar="ADDRESS", help="Work on this Dask cluster, which must share the file system."),

@@ -5,12 +5,11 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from tqdm import tqdm
-
 from smarthome.data_manifests import SmarthomeError
 from smarthome.preprocess.catalog.protocols import duplicates_in_test
 from smarthome.preprocess.catalog.recordings import Catalog, Recording
 from smarthome.preprocess.io.errors import errors_about
+from smarthome.preprocess.io.progress import progress_bar
 from smarthome.preprocess.shards.workers import Workers
 from smarthome.preprocess.stages.skeletons import SkeletonStage
 
@@ -36,10 +35,12 @@ def audit(catalog: Catalog, workers: Workers, decode: bool = False) -> dict[str,
     size = max(1, min(_RECORDINGS_PER_TASK, len(recordings) // (4 * workers.count)))
     tasks = [recordings[start : start + size] for start in range(0, len(recordings), size)]
     findings = _Findings(list(catalog.damaged_archives))
-    for found in tqdm(workers.map(partial(_inspect, stage, decode), tasks), "check", len(tasks), unit="batch"):
-        findings.unreadable += found.unreadable
-        findings.flags |= found.flags
-        findings.contents |= found.contents
+    with progress_bar("check", len(tasks), "batch") as progress:
+        for found in workers.map(partial(_inspect, stage, decode), tasks):
+            findings.unreadable += found.unreadable
+            findings.flags |= found.flags
+            findings.contents |= found.contents
+            progress.update()
 
     clips = [clip for recording in recordings for clip in recording.clips]
     flagged = defaultdict(list)

@@ -52,6 +52,7 @@ class DatasetInfo(msgspec.Struct, frozen=True, kw_only=True):
     anchors_s: list[float] = []
     synthetic: bool = False
     listing: str = ""  # digest of the user's clip list or manifest
+    list_id: str = ""  # digest of a clip list's path
 
 
 class Facts(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -75,6 +76,8 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     facts: dict[str, Facts]  # by clip id, or by the recording's id where one entry serves all its clips
     untrimmed: bool = False
     parts: dict[str, str] = {}
+    revision: int = 0  # of the stage's method
+    places: list[tuple[str, str]] = []  # of each source: its path from the set's folder, and its name within a zip
 
     def facts_of(self, clip_id: str) -> Facts:
         return self.facts.get(clip_id) or self.facts[self.id]

@@ -9,6 +9,7 @@ from smarthome.data_manifests import SmarthomeError
 from smarthome.preprocess.io.errors import first_few
 from smarthome.preprocess.records import PARTS
 from smarthome.preprocess.shards.format import read_index, set_folder, set_names
+from smarthome.preprocess.shards.inventory import take_inventory
 from smarthome.preprocess.stages import STAGES, stage_named
 
 
@@ -40,6 +41,11 @@ def describe_set(folder: Path) -> str:
     lines += [f"  {len(ids):,} flagged {flag} ({meanings[flag]}): {first_few(ids)}" for flag, ids in flagged.items()]
     if contents.unreadable:
         lines.append(f"  {len(contents.unreadable):,} unreadable: {first_few(contents.unreadable)}")
+    if contents.state != "unfinished" and (kept := take_inventory(folder).unlisted()):
+        lines.append(
+            f"  {len(kept):,} recordings are still stored, though no longer in the set: {first_few(kept)}. "
+            f"To purge them, repeat its {stage_named(header.stage).command.split()[0]} command with --overwrite"
+        )
     return "\n".join(lines)
 
 

@@ -37,11 +37,11 @@ def write_bytes(path: Path, content: bytes) -> None:
 @contextmanager
 def sole_writer(folder: Path) -> Iterator[None]:
     """Hold `folder`, after clearing what a killed writer left. The system frees the lock when we die."""
-    lock = filelock.FileLock(folder / ".lock", blocking=False)
+    lock = filelock.FileLock(folder / ".lock")
     with errors_about(folder):
         folder.mkdir(parents=True, exist_ok=True)
         try:
-            lock.acquire()
+            lock.acquire(blocking=False)
         except filelock.Timeout:
             raise SmarthomeError("another process is writing here; wait for it to end") from None
     try:

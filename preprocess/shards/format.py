@@ -1,6 +1,7 @@
 """File names, and the JSON that index and shards carry."""
 
 import io
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +16,7 @@ import numpy as np
 from smarthome.data_manifests import SmarthomeError
 from smarthome.preprocess.io.atomic import write_bytes
 from smarthome.preprocess.io.errors import errors_about
-from smarthome.preprocess.records import Contents, Header
+from smarthome.preprocess.records import Contents, Header, Record
 
 FORMAT_VERSION = 1
 INDEX = "index.h5"
@@ -56,10 +57,26 @@ def group_of(name: str) -> str:
 def naming_damage(path: Path) -> Iterator[None]:
     try:
         yield
+    except FileNotFoundError as error:
+        raise SmarthomeError(f"{path}: missing. Repeat the command that prepared the set") from error
     except (OSError, KeyError, RuntimeError, ValueError, msgspec.DecodeError) as error:
+        if number := getattr(error, "errno", None):  # the system's error, which says nothing about the file
+            raise SmarthomeError(f"{path}: cannot be read just now: {os.strerror(number)}") from error
         raise DamagedFileError(
-            f"{path}: damaged or missing ({error}). Delete it and repeat the command that prepared the set"
+            f"{path}: damaged ({error}). Repeat the command that prepared the set, with --overwrite"
         ) from error
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[h5py.File]:
+    """Through a Python file, whose errors keep their numbers, and which HDF5 does not try to lock."""
+    with errors_about(path), naming_damage(path), path.open("rb") as raw, h5py.File(raw, "r") as file:
+        yield file
+
+
+def shard_sizes(folder: Path, records: list[Record]) -> dict[str, int]:
+    with errors_about(folder):
+        return {name: (folder / name).stat().st_size for name in sorted({record.shard for record in records})}
 
 
 def put_json(file: h5py.File, name: str, value: object) -> None:
@@ -77,7 +94,7 @@ def put_header(file: h5py.File, header: Header) -> None:
 
 def get_header(file: h5py.File) -> Header:
     if (version := file.attrs["format_version"]) > FORMAT_VERSION:
-        raise SmarthomeError(f"{file.filename}: format version {version} is newer than this release reads; upgrade")
+        raise SmarthomeError(f"format version {version} is newer than this release reads; upgrade")
     return get_json(file, "header", Header)
 
 
@@ -93,5 +110,5 @@ def read_index(folder: Path) -> tuple[Header, Contents]:
     with errors_about(folder):
         if not (folder / INDEX).exists():
             raise SmarthomeError(f"not a prepared set: it has no {INDEX}")
-    with naming_damage(folder / INDEX), h5py.File(folder / INDEX, "r") as file:
+    with opened(folder / INDEX) as file:
         return get_header(file), get_json(file, "contents", Contents)

@@ -14,8 +14,16 @@ from .format import group_of, naming_damage
 
 @lru_cache(maxsize=64)
 def _open(path: Path, _process: int) -> h5py.File:
-    """A shard never changes, so its handle can be kept; a forked child opens its own."""
-    return h5py.File(path, "r", rdcc_nbytes=0)
+    """A shard never changes, so it needs no lock, and its handle can be kept. A forked child opens its own."""
+    # With the usual driver, HDF5 would refuse the user's own h5py.File of a shard that is open here without a lock.
+    return h5py.File(path, "r", driver="stdio", locking=False, rdcc_nbytes=0)
+
+
+def read_array(group: h5py.Group, key: str, rows: slice) -> np.ndarray:
+    # A link or an external dataset would let a shard read other files.
+    if not isinstance(group.get(key, getlink=True), h5py.HardLink) or (dataset := group[key]).external:
+        raise KeyError(f"no array {key} in {group.name}")
+    return dataset[rows]
 
 
 @dataclass(frozen=True)
@@ -28,18 +36,12 @@ class Stored:
     def _group(self) -> h5py.Group:
         return _open(self.path, os.getpid())[group_of(self.name)]
 
-    def _read(self, group: h5py.Group, key: str, rows: slice) -> np.ndarray:
-        # A link or an external dataset would let a shard read other files.
-        if not isinstance(group.get(key, getlink=True), h5py.HardLink) or (dataset := group[key]).external:
-            raise KeyError(f"no array {key} in {self.name}")
-        return dataset[rows]
-
     def array(self, key: str, rows: slice = slice(None)) -> np.ndarray:
         with naming_damage(self.path):
-            return self._read(self._group(), key, rows)
+            return read_array(self._group(), key, rows)
 
     def load(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
         """Every array, and the attributes."""
         with naming_damage(self.path):
             group = self._group()
-            return {key: self._read(group, key, slice(None)) for key in group}, dict(group.attrs)
+            return {key: read_array(group, key, slice(None)) for key in group}, dict(group.attrs)

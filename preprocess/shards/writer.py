@@ -80,6 +80,11 @@ class ShardWriter:
             dataset.close()
         self._raw.check()
 
+    def copy_group(self, group: h5py.Group) -> None:
+        """From another shard, as it is."""
+        self._file.copy(group, group.name)
+        self._raw.check()
+
     def append(self, name: str, arrays: Mapping[str, np.ndarray]) -> None:
         """Add rows to a clip's arrays, so that a long video never has to be held in memory."""
         group = self._file.require_group(group_of(name))

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar, Generic, Literal, Protocol, Self, TypeVar
 
 import msgspec
@@ -10,8 +11,8 @@ import numpy as np
 
 from smarthome.preprocess.catalog.recordings import Recording
 from smarthome.preprocess.io.resources import Resources
-from smarthome.preprocess.records import Facts, Settings, digest
-from smarthome.preprocess.shards.build import Job
+from smarthome.preprocess.records import Facts, Record, Settings, digest
+from smarthome.preprocess.shards.jobs import Job
 from smarthome.preprocess.shards.reader import Clip, ShardSet
 from smarthome.preprocess.shards.writer import ShardWriter
 from smarthome.preprocess.skeletons.settings import ReadingOptions
@@ -49,6 +50,8 @@ class Stage(ABC, Generic[SettingsT, ResultT]):
     settings_type: ClassVar[type[Settings]]
     clip_type: ClassVar[type[Clip]]  # what `open_shards` hands out
     flag_meanings: ClassVar[dict[str, str]]
+    shows_people: ClassVar[bool] = True  # so a clip that leaves its list is wiped from the set
+    revision: ClassVar[int] = 0  # raised by each fix that changes what the stage computes
 
     settings: SettingsT
     resources: Resources = field(default_factory=Resources)
@@ -78,6 +81,10 @@ class Stage(ABC, Generic[SettingsT, ResultT]):
 
     def start(self) -> None:
         """Load what every job needs. A failure here ends the command."""
+
+    def is_outdated(self, job: Job, record: Record, stored_folder: Path) -> bool:
+        """Whether a recording that an earlier revision prepared would come out differently now."""
+        return True
 
     @abstractmethod
     def prepare(self, recording: Recording) -> ResultT:

@@ -20,8 +20,10 @@ from smarthome.preprocess.detection.settings import DetectorOptions
 from smarthome.preprocess.io.errors import errors_about, first_few
 from smarthome.preprocess.io.resources import Resources
 from smarthome.preprocess.records import Facts, Header, digest
-from smarthome.preprocess.shards.build import BadClipsError, BuildOptions, Job, build_set
+from smarthome.preprocess.shards.build import BadClipsError, BuildOptions, build_set, require_same_settings
 from smarthome.preprocess.shards.format import FORMAT_VERSION, INDEX, naming_damage, read_index
+from smarthome.preprocess.shards.inventory import take_inventory
+from smarthome.preprocess.shards.jobs import Job
 from smarthome.preprocess.shards.reader import Clip, ShardSet
 from smarthome.preprocess.shards.storage import Stored
 from smarthome.preprocess.shards.writer import ShardWriter
@@ -30,7 +32,7 @@ from smarthome.preprocess.video.jpeg import decode_frames
 
 from .base import OVERRUN, FileKind, Stage, spans_of
 from .detections import DetectionStage, load_detections, stored_settings
-from .sets import open_shards
+from .sets import open_shards, require_unchanged_sources
 from .workspace import Workspace
 
 _FRAMES_PER_WRITE = 64
@@ -86,7 +88,9 @@ class CropStage(Stage[CropSettings, CropRecording]):
         boxes = clips.folder.parents[1] / DetectionStage.name / clips.header.boxes_from
         if not (boxes / INDEX).exists():
             return
-        current = {record.id: record.facts[record.id].content for record in read_index(boxes)[1].records}
+        detected = read_index(boxes)[1].records
+        require_unchanged_sources(boxes, detected)
+        current = {record.id: record.facts[record.id].content for record in detected}
         used = {name: record.depends.partition(":")[0] for name, record in clips.records.items()}
         if stale := [name for name, content in used.items() if content != current.get(name)]:
             raise SmarthomeError(f"{clips.folder}: the boxes of {first_few(stale)} have changed since. Run crops again")
@@ -140,27 +144,37 @@ def build_crops(
     resources: Resources,
     options: BuildOptions,
 ) -> Path:
-    """Unless a detections set is named, the detector's own is first brought up to date."""
+    """Unless a detections set is named, the detector's own is first brought up to date. It is never replaced."""
     backend = choose_backend(detector, resources)
     boxes_folder = workspace.set_folder(DetectionStage.name, crop.detections or backend.name)
-    former = stored_settings(boxes_folder)
-    given = vars(detector) | vars(resources) | vars(reading)
-    # Boxes are costly, so those that are there keep their settings unless the user gives others.
-    reused = None if any(given[option] for option in backend.options) else former
-    if former and not reading.source:
-        reading = replace(reading, source=former.source or None)
+    detection = stored_settings(boxes_folder)
+    if detection and not reading.source:
+        reading = replace(reading, source=detection.source or None)
     reads_skeletons = (backend.reads_skeletons and not crop.detections) or crop.privacy == "avatar"
-    catalog = workspace.whole_catalog(reading, options.skip_bad, reads_skeletons)
-    if not crop.detections:
-        detection = reused or backend.settings(detector, resources, catalog.skeleton_source)
-        with suppress(BadClipsError):  # the others are still cropped, and these are then reported
-            DetectionStage(detection, resources.absolute()).build(catalog, boxes_folder, options, workspace.jobs)
+    catalog = workspace.catalog_to_prepare(reading, options.skip_bad, reads_skeletons)
+    if crop.detections:
+        detection = DetectionStage.settings_from(read_index(boxes_folder)[0].settings)
+    else:
+        wanted = backend.settings(detector, resources, catalog.skeleton_source)
+        values = vars(detector) | vars(resources) | vars(reading)
+        given = [option for option in backend.options if values[option]]
+        # Boxes are costly: those that are there serve unless an option contradicts them, and then they stay as well.
+        if detection and any(getattr(detection, option) != getattr(wanted, option) for option in given):
+            boxes_folder = boxes_folder.with_name(f"{backend.name}-{digest(wanted)[:6]}")
+            detection = wanted
+        detection = detection or wanted
 
+    stage = CropStage(crop.settings(detection, catalog.dataset.people), layout=catalog.layout)
+    folder = workspace.set_folder(stage.name, options.name or stage.settings.default_name)
+    header = Header(FORMAT_VERSION, stage.name, stage.settings.stored(), catalog.dataset, boxes_from=boxes_folder.name)
+    if folder.exists() and not options.overwrite:
+        require_same_settings(folder, take_inventory(folder), header)  # now, not after hours of detection
+    if not crop.detections:
+        with suppress(BadClipsError):  # the others are still cropped, and these are then reported
+            DetectionStage(detection, resources.absolute()).build(
+                catalog, boxes_folder, replace(options, overwrite=False), workspace.jobs
+            )
     boxes = open_shards(boxes_folder)
-    settings = crop.settings(DetectionStage.settings_from(boxes.header.settings), catalog.dataset.people)
-    stage = CropStage(settings, layout=catalog.layout)
-    folder = workspace.set_folder(stage.name, options.name or settings.default_name)
-    header = Header(FORMAT_VERSION, stage.name, settings.stored(), catalog.dataset, boxes_from=boxes_folder.name)
     jobs = [stage.job_for(recording, boxes) for recording in catalog.with_video()]
     build_set(folder, header, jobs, stage, options, workspace.jobs)
     return folder

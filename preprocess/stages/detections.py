@@ -14,8 +14,9 @@ from smarthome.preprocess.detection.settings import DetectionSettings, DetectorO
 from smarthome.preprocess.io.resources import Resources
 from smarthome.preprocess.io.sources import Source
 from smarthome.preprocess.records import Facts, Header
-from smarthome.preprocess.shards.build import BuildOptions, Job, build_set
+from smarthome.preprocess.shards.build import BuildOptions, build_set
 from smarthome.preprocess.shards.format import FORMAT_VERSION, INDEX, read_index, shard_files
+from smarthome.preprocess.shards.jobs import Job
 from smarthome.preprocess.shards.reader import Clip
 from smarthome.preprocess.shards.storage import Stored
 from smarthome.preprocess.shards.writer import ShardWriter
@@ -52,6 +53,7 @@ class DetectionStage(Stage[DetectionSettings, Detections]):
     command = "detect"
     settings_type = DetectionSettings
     clip_type = DetectionClip
+    shows_people = False
     flag_meanings = {"no-confident-box": "the detector was never sure of a person"}  # noqa: RUF012
 
     @classmethod
@@ -113,7 +115,7 @@ def build_detections(
 ) -> Path:
     backend = choose_backend(detector, resources)
     folder = workspace.set_folder(DetectionStage.name, options.name or backend.name)
-    catalog = workspace.whole_catalog(reading, options.skip_bad, skeletons=backend.reads_skeletons)
+    catalog = workspace.catalog_to_prepare(reading, options.skip_bad, skeletons=backend.reads_skeletons)
     settings = backend.settings(detector, resources, catalog.skeleton_source)
     DetectionStage(settings, resources.absolute()).build(catalog, folder, options, workspace.jobs)
     return folder

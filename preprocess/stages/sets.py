@@ -1,12 +1,15 @@
 """Opening prepared sets, choosing among them, and refusing those that are partial or stale."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from smarthome.data_manifests import SmarthomeError
 from smarthome.preprocess.catalog.recordings import dataset_name, listing_of
 from smarthome.preprocess.io.errors import first_few
+from smarthome.preprocess.io.sources import Source
+from smarthome.preprocess.records import Record
 from smarthome.preprocess.shards.format import read_index, set_folder, set_names
 from smarthome.preprocess.shards.reader import ShardSet
 
@@ -50,5 +53,20 @@ def require_complete(clips: ShardSet[Any]) -> ShardSet[Any]:
             f"{clips.folder}: unfinished, as {first_few(clips.contents.unreadable)} could not be read. "
             "Mend or remove those files and prepare it again, or prepare it with --skip-bad"
         )
+    require_unchanged_sources(clips.folder, clips.contents.records)
     stage_named(clips.header.stage).require_current(clips)
     return clips
+
+
+def require_unchanged_sources(folder: Path, records: list[Record]) -> None:
+    """Sources that are not there do not count: shards often travel without them."""
+    here, changed = folder.resolve(), []
+    for record in records:
+        for (place, member), seen in zip(record.places, record.sources):
+            source = Source(Path(os.path.normpath(here / place)), member)
+            with suppress(SmarthomeError):
+                changed += [] if source.matches(seen) else [source]
+    if changed:
+        raise SmarthomeError(
+            f"{folder}: was prepared before {first_few(changed)} changed. Repeat the command that prepared it"
+        )

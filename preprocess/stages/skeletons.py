@@ -14,8 +14,9 @@ from smarthome.preprocess.io.errors import errors_about, log
 from smarthome.preprocess.io.resources import Resources
 from smarthome.preprocess.io.sources import Source
 from smarthome.preprocess.records import ClipInfo, Facts, Header
-from smarthome.preprocess.shards.build import BuildOptions, Job, build_set
+from smarthome.preprocess.shards.build import BuildOptions, build_set
 from smarthome.preprocess.shards.format import FORMAT_VERSION
+from smarthome.preprocess.shards.jobs import Job
 from smarthome.preprocess.shards.reader import Clip
 from smarthome.preprocess.shards.writer import ShardWriter
 from smarthome.preprocess.skeletons.plausibility import ADVICE
@@ -149,7 +150,7 @@ class SkeletonStage(Stage[SkeletonSettings, SkeletonRecording]):
 def build_skeletons(
     workspace: Workspace, reading: ReadingOptions, view: str | None, map_to: str | None, options: BuildOptions
 ) -> Path:
-    catalog = workspace.whole_catalog(reading, options.skip_bad)
+    catalog = workspace.catalog_to_prepare(reading, options.skip_bad)
     stage = SkeletonStage.for_catalog(catalog, view, map_to)
     settings, recordings = stage.settings, [recording for recording in catalog.recordings if recording.skeleton]
     if not settings.frame_rate and any(

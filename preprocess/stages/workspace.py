@@ -10,6 +10,8 @@ from smarthome.preprocess.io.errors import log
 from smarthome.preprocess.shards.format import set_folder
 from smarthome.preprocess.skeletons.settings import ReadingOptions
 
+from .withdrawal import purge_withdrawn
+
 
 @dataclass(frozen=True, kw_only=True)
 class Workspace:
@@ -31,11 +33,12 @@ class Workspace:
             skeletons=skeletons,
         )
 
-    def whole_catalog(self, reading: ReadingOptions, skip_bad: bool, skeletons: bool = True) -> Catalog:
-        """For preparing a set, which a damaged archive would leave short of clips that nobody can name."""
+    def catalog_to_prepare(self, reading: ReadingOptions, skip_bad: bool, skeletons: bool = True) -> Catalog:
+        """The whole catalog, after wiping from the dataset's sets any clips that have left its list."""
         catalog = self.catalog(reading, skeletons)
         for cause in catalog.damaged_archives:
             if not skip_bad:
                 raise SmarthomeError(f"{cause}. It may hold clips: mend or move it, or add --skip-bad")
             log.warning(f"Skipped {cause}")
+        purge_withdrawn(catalog, self.shards / dataset_name(self.dataset))
         return catalog

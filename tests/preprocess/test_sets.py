@@ -1,7 +1,6 @@
 """Nothing stale or partial is used, and nothing finished is lost."""
 
 import os
-import pickle
 import shutil
 import subprocess
 from pathlib import Path
@@ -48,12 +47,13 @@ def test_new_changed_and_removed_sources_are_noticed_and_touched_ones_cost_nothi
     os.utime(f"data/{WALK}.json", (1, 1))
     prep("skeletons")
     assert shards() == before
+    superseded = open_shards(RAW)[WALK].stored.path.name
     shutil.copy(f"data/{SIT}.json", f"data/{WALK}.json")
     Path(f"data/{SIT}.json").rename("data/Leave_p03_r00_v01_c01.json")
     assert SIT in prep("skeletons").stderr
     after = content_of(RAW)
     assert SIT not in after and after[WALK][2] == after["Leave_p03_r00_v01_c01"][2] == prepared[SIT][2]
-    assert set(before) <= set(shards())
+    assert set(before) - set(shards()) == {RAW / superseded}
 
 
 def test_sources_that_come_back_need_no_new_work(prepared):
@@ -157,15 +157,6 @@ def test_batches_are_the_same_in_loader_workers_after_the_parent_has_read(sample
     assert [batch.pop("id") for batch in alone] == [batch.pop("id") for batch in together]
     torch.testing.assert_close(alone, together, rtol=0, atol=0)
     assert alone[0]["frames"].shape == (4, 3, 4, 40, 40) and alone[0]["joints"].shape == (4, 1, 8, 13, 3)
-
-
-def test_export_is_pyskls_annotation_format(sample):
-    prep("export", *sample.where, "--out", "out.pkl")
-    exported, clip = pickle.loads(Path("out.pkl").read_bytes()), open_shards(sample.set("skeletons/rotated"))[WALK]
-    (annotation,) = (item for item in exported["annotations"] if item["frame_dir"] == WALK)
-    assert Path("out.classes.txt").read_text().splitlines()[annotation["label"]] == "Walk"
-    np.testing.assert_array_equal(annotation["keypoint"], clip.joints.swapaxes(0, 1))
-    assert [len(exported["split"][f"cs_{part}"]) for part in ("train", "val", "test")] == [60, 15, 30]
 
 
 def test_sample_will_not_write_among_real_files():

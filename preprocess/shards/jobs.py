@@ -1,0 +1,115 @@
+"""The work on one recording, and a worker's batch of such jobs."""
+
+import os
+import time
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar, Protocol
+
+from msgspec.structs import replace
+
+from smarthome.data_manifests import SmarthomeError
+from smarthome.preprocess.catalog.recordings import Recording
+from smarthome.preprocess.io.sources import Source
+from smarthome.preprocess.records import Facts, Header, Record
+
+from .storage import Stored
+from .writer import ShardWriter, new_shard
+
+_BATCH_SOURCE_BYTES = 64 << 20
+_BATCHES_PER_WORKER = 6
+_SHARD_SECONDS = 120  # the most work that a kill can cost a worker, but for one long recording
+
+
+@dataclass(frozen=True)
+class Job:
+    recording: Recording
+    sources: list[Source]
+    depends: str = ""  # changes with all else that the result is made from
+    upstream: Stored | None = None
+    fault: str = ""  # why an earlier stage has nothing for it
+
+    def describing(self, record: Record) -> Record:
+        """Labels and splits come from today's catalog: stored data never depends on them."""
+        recording = self.recording
+        return replace(record, clips=recording.clips, untrimmed=recording.untrimmed, parts=recording.parts)
+
+    def places_from(self, folder: Path) -> list[tuple[str, str]]:
+        """The sources' paths, relative where they can be, so that data and shards can be moved together."""
+        paths = (os.path.abspath(source.path) for source in self.sources)  # noqa: PTH100
+        places = (os.path.relpath(path, folder) if path.startswith(folder.drive) else path for path in paths)
+        return [(place, source.member) for place, source in zip(places, self.sources)]
+
+
+class SetWriter(Protocol):
+    """The part of a stage that the builder uses."""
+
+    revision: ClassVar[int]
+    shows_people: ClassVar[bool]
+
+    @property
+    def threads(self) -> bool: ...
+
+    def start(self) -> None: ...
+
+    def write(self, job: Job, shard: ShardWriter) -> dict[str, Facts]: ...
+
+    def is_outdated(self, job: Job, record: Record, stored_folder: Path) -> bool: ...
+
+
+def batches_of(jobs: list[Job], workers: int) -> list[list[Job]]:
+    sizes = [_source_bytes(job) for job in jobs]
+    target = min(_BATCH_SOURCE_BYTES, sum(sizes) / (workers * _BATCHES_PER_WORKER))
+    batches: list[list[Job]] = []
+    filled = target
+    # Largest first, so that no worker starts a long video while the others are finishing.
+    for size, job in sorted(zip(sizes, jobs), key=lambda pair: -pair[0]):
+        if filled >= target:
+            batches.append([])
+            filled = 0
+        batches[-1].append(job)
+        filled += size
+    return batches
+
+
+def _source_bytes(job: Job) -> int:
+    try:
+        return 1 + sum(source.stamp()[0] for source in job.sources)
+    except SmarthomeError:
+        return 1
+
+
+def write_batch(
+    folder: Path, header: Header, stage: SetWriter, shard_bytes: int, jobs: list[Job]
+) -> tuple[list[Record], dict[str, str]]:
+    """The records that were written, and the cause of each recording's failure."""
+    stage.start()
+    queue, records, failures = deque(jobs), list[Record](), {}
+    while queue:
+        with new_shard(folder, header) as shard:
+            for job in _until_full(queue, shard, shard_bytes):
+                try:
+                    shard.records.append(_write(job, stage, shard))
+                except SmarthomeError as error:
+                    failures[job.recording.id] = str(error)
+        records += shard.records
+    return records, failures
+
+
+def _write(job: Job, stage: SetWriter, shard: ShardWriter) -> Record:
+    if job.fault:
+        raise SmarthomeError(job.fault)
+    sources = [source.fingerprint() for source in job.sources]
+    facts = stage.write(job, shard)
+    return job.describing(
+        Record(job.recording.id, shard.name, sources, job.depends, [], facts, revision=stage.revision)
+    )
+
+
+def _until_full(queue: deque[Job], shard: ShardWriter, shard_bytes: int) -> Iterator[Job]:
+    deadline = time.monotonic() + _SHARD_SECONDS
+    yield queue.popleft()
+    while queue and shard.size < shard_bytes and time.monotonic() < deadline:
+        yield queue.popleft()
