@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import logging
+import math
 import re
 import sys
 from collections.abc import Callable
@@ -19,6 +20,16 @@ from smarthome.preprocess.stages.workspace import Workspace
 
 Decorator = Callable[[Any], Any]
 PATH = click.Path(path_type=Path)
+
+
+class FiniteRange(click.FloatRange):
+    """click's own range lets nan through, and inf where it has no upper end."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        number = super().convert(value, param, ctx)
+        if not math.isfinite(number):
+            self.fail(f"{value} is not a finite number.", param, ctx)
+        return number
 
 
 class Program(click.Group):
@@ -95,7 +106,9 @@ _READING_OPTIONS = {
     ),
     "layout": click.option("--layout", type=click.Choice(list(LAYOUTS)), help="The joints of .npy skeletons."),
     "fps": click.option(
-        "--fps", type=click.FloatRange(0, min_open=True), help="The frame rate of skeleton files (.npy: 30)."
+        "--fps",
+        type=FiniteRange(0, min_open=True),
+        help="The frame rate of skeleton files.  [default: their format's or video's, else as at preparation]",
     ),
 }
 

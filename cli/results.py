@@ -6,14 +6,23 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from .common import PATH, dataset_options, device_option, echo_json, json_option, reading_options, resource_options
+from .common import (
+    PATH,
+    FiniteRange,
+    dataset_options,
+    device_option,
+    echo_json,
+    json_option,
+    reading_options,
+    resource_options,
+)
 from .fit import execution_from, micro_batch_option
 
 _run_argument = click.argument("folder", metavar="RUN", type=PATH)
 _trust_option = click.option("--trust-code", is_flag=True, help="Run the Python file in a custom model's run folder.")
 _confidence_option = click.option(
     "--min-confidence",
-    type=click.FloatRange(0, 1),
+    type=FiniteRange(0, 1),
     default=0.5,
     help="On a timeline, anything less sure is no activity.",
 )

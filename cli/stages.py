@@ -15,7 +15,7 @@ from smarthome.preprocess.skeletons.views import VIEWS
 from smarthome.preprocess.stages.workspace import Workspace
 from smarthome.reports.summaries import describe_set
 
-from .common import option_group, reading_options, resource_options, workspace_options
+from .common import FiniteRange, option_group, reading_options, resource_options, workspace_options
 
 _build_options = option_group(
     "build",
@@ -27,7 +27,7 @@ _build_options = option_group(
         help="Replace a set that has other settings, redo damaged clips, and purge those whose files are gone.",
     ),
     click.option("--skip-bad", is_flag=True, help="Finish the set without the files that cannot be read."),
-    click.option("--shard-mb", type=click.FloatRange(0, min_open=True), default=256, help="A shard ends at this size."),
+    click.option("--shard-mb", type=FiniteRange(0, min_open=True), default=256, help="A shard ends at this size."),
     click.option("--scheduler", metavar="ADDRESS", help="Work on this Dask cluster, which must share the file system."),
 )
 _detector_options = option_group(
@@ -48,7 +48,7 @@ _crop_options = option_group(
         "--people", type=click.IntRange(1), help="Actors to keep in the crop.  [default: the dataset's, or 1]"
     ),
     click.option("--size", type=click.IntRange(16, 2048), default=256, help="The side of the stored frames."),
-    click.option("--margin", type=click.FloatRange(0, 10), help="Added to the side.  [default: full 0, frame 0.2]"),
+    click.option("--margin", type=FiniteRange(0, 10), help="Added to the side.  [default: full 0, frame 0.2]"),
     click.option(
         "--min-side", type=click.IntRange(0, 8192), default=0, metavar="PX", help="The smallest square to cut."
     ),

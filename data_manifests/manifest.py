@@ -1,5 +1,6 @@
 """A dataset's classes, file names and protocols."""
 
+import math
 import re
 from pathlib import Path
 from typing import Annotated
@@ -48,7 +49,7 @@ class Manifest(_Strict, frozen=True):
     class_numbers: list[int] = []  # of each class in ids and label files; 1, 2, 3... when empty
     class_counts: dict[str, int] = {}
     layout: str = ""
-    frame_rate: Annotated[float, msgspec.Meta(gt=0)] = 30.0
+    frame_rate: float | None = None  # of the skeleton files; None: their format's or their video's
     people: Annotated[int, msgspec.Meta(ge=1, le=8)] = 1
     skeleton_format: str = ""
     skeleton_suffixes: dict[str, list[str]] = {}  # by release, for datasets that have several
@@ -82,6 +83,8 @@ def load_manifest(dataset: str) -> Manifest:
 def _inconsistency(manifest: Manifest, fields: set[str]) -> str | None:
     if manifest.skeleton_suffixes and manifest.layout not in LAYOUTS:
         return f"layout must be one of {', '.join(LAYOUTS)}"
+    if manifest.frame_rate is not None and not 0 < manifest.frame_rate < math.inf:
+        return f"frame_rate is {manifest.frame_rate}; it must be a number above 0"
     if not manifest.label_format and not fields & {"label", "action"}:
         return "pattern needs a group (?P<label>...) for the class's name or (?P<action>...) for its number"
     if len({" ".join(name.casefold().split()) for name in manifest.classes}) < len(manifest.classes):

@@ -109,7 +109,10 @@ class Previewer:
         shown = {f"view: {settings.view}" if settings.view else "skeleton": clip.skeleton}
         recording = self._recordings.get(clip.record.id) if settings.view else None
         if recording and recording.skeleton:
-            shown = {"as recorded": SkeletonStage(settings).prepare(recording).raw.cut(clip.span)} | shown
+            try:
+                shown = {"as recorded": SkeletonStage(settings).prepare(recording).raw.cut(clip.span)} | shown
+            except SmarthomeError as error:
+                log.warning(f"Showing only what is stored. {error}")
 
         def row(name: str, skeleton: Skeleton) -> Row:
             for frame in (moments * (len(skeleton.times_s) - 1)).round().astype(int):

@@ -20,9 +20,10 @@ def open_catalog(
     skeletons: bool = True,
 ) -> Catalog:
     dataset_name(dataset)
-    catalog = (
-        read_clip_list(Path(dataset)) if is_clip_list(dataset) else scan_download(dataset, data, source, skeletons)
-    )
+    if is_clip_list(dataset):
+        catalog = read_clip_list(Path(dataset))
+    else:
+        catalog = scan_download(dataset, data, source, skeletons, frame_rate)
     for note in catalog.notes:
         log.warning(note)
     return replace(catalog, layout=layout or catalog.layout, frame_rate=frame_rate or catalog.frame_rate)

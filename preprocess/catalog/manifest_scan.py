@@ -14,11 +14,14 @@ from .recordings import SYNTHETIC_MARKER, Catalog, Recording, listing_of, number
 from .segment_labels import LABEL_FORMATS, Segment, holds_labels
 
 Found = dict[str, list[Source]]  # every candidate file, by recording
+_LABELS_FPS = 30.0
 
 
-def scan_download(dataset: str, root: Path, source: str | None, skeletons: bool) -> Catalog:
+def scan_download(dataset: str, root: Path, source: str | None, skeletons: bool, fps: float | None) -> Catalog:
     """Without `skeletons`, their files are ignored, so that several releases need no choice."""
     manifest, notes = load_manifest(dataset), list[str]()
+    fps = fps or manifest.frame_rate
+    labels_fps = fps or _LABELS_FPS  # label files and anchors count frames
     root = root.absolute()
     damaged: list[str] = []
     files = list(find_files(root, damaged))
@@ -51,9 +54,7 @@ def scan_download(dataset: str, root: Path, source: str | None, skeletons: bool)
 
     def clip(name: str, clip_id: str, label: str, segment: Segment | None = None) -> ClipInfo:
         kept = {key: part for key, part in parts[name].items() if label in (manifest.protocols[key].classes or [label])}
-        start_s, end_s = (
-            (segment.start / manifest.frame_rate, segment.end / manifest.frame_rate) if segment else (None, None)
-        )
+        start_s, end_s = (segment.start / labels_fps, segment.end / labels_fps) if segment else (None, None)
         return ClipInfo(clip_id, label, fields[name].get("subject"), fields[name].get("camera"), start_s, end_s, kept)
 
     recordings = [
@@ -75,7 +76,7 @@ def scan_download(dataset: str, root: Path, source: str | None, skeletons: bool)
             classes=manifest.classes,
             protocols=protocols,
             people=manifest.people,
-            anchors_s=[frames / manifest.frame_rate for frames in manifest.anchor_frames],
+            anchors_s=[frames / labels_fps for frames in manifest.anchor_frames],
             synthetic=_is_synthetic(recordings, files),
             listing=listing_of(dataset),
         ),
@@ -84,7 +85,7 @@ def scan_download(dataset: str, root: Path, source: str | None, skeletons: bool)
         skeleton_format=manifest.skeleton_format,
         skeleton_source=release if len(manifest.skeleton_suffixes) > 1 else "",
         layout=manifest.layout,
-        frame_rate=manifest.frame_rate,
+        frame_rate=fps if segments is None else labels_fps,
         class_counts=manifest.class_counts,
         notes=notes,
         damaged_archives=damaged,

@@ -40,8 +40,8 @@ class Stored:
         with naming_damage(self.path):
             return read_array(self._group(), key, rows)
 
-    def load(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-        """Every array, and the attributes."""
+    def load(self, rows: slice = slice(None)) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+        """These rows of every array, and the attributes."""
         with naming_damage(self.path):
             group = self._group()
-            return {key: read_array(group, key, slice(None)) for key in group}, dict(group.attrs)
+            return {key: read_array(group, key, rows) for key in group}, dict(group.attrs)

@@ -13,7 +13,7 @@ from smarthome.preprocess.records import Facts
 from smarthome.preprocess.timing import WHOLE, Span, overruns
 
 from .plausibility import implausibilities
-from .schema import Skeleton
+from .schema import Skeleton, blocks_of
 from .settings import SkeletonSettings
 from .views import normalise
 
@@ -47,9 +47,12 @@ class SkeletonRecording:
             skeleton = self.raw.cut(span)
         if not skeleton.present.any():
             return Facts(len(skeleton.times_s), flags=["empty"])
+        content = hashlib.sha1()
+        for block in blocks_of(skeleton.joints):
+            content.update(skeleton.joints[block].tobytes())
         return Facts(
             frames=len(skeleton.times_s),
-            content=hashlib.sha1(skeleton.joints.tobytes()).hexdigest()[:24],
+            content=content.hexdigest()[:24],
             flags=implausibilities(skeleton, LAYOUTS[self.settings.layout]) + overruns(self.times_s, span),
             persons=int(skeleton.present.any(0).sum()),
             axes=skeleton.joints.shape[-1],

@@ -9,6 +9,8 @@ from smarthome.data_manifests import Layout, SmarthomeError
 from smarthome.preprocess.io import limits
 from smarthome.preprocess.timing import Span, frames_in, from_zero
 
+_BLOCK_FRAMES = 4096
+
 
 @dataclass(frozen=True)
 class Skeleton:
@@ -32,49 +34,68 @@ class Skeleton:
         """The span as a clip of its own. If the actor is not in it at all, whoever is there acts."""
         frames = frames_in(self.times_s, span)
         seen = self.present[frames].any(0)
-        persons = slice(None) if seen.all() else np.argsort(~seen, kind="stable")
+        in_order = (np.diff(seen.astype(int)) <= 0).all()
+        persons = slice(None) if in_order else np.argsort(~seen, kind="stable")
         arrays = {name: array[frames][:, persons] for name, array in self.arrays().items() if name != "times_s"}
         return Skeleton(from_zero(self.times_s[frames]), **arrays)
 
 
+def blocks_of(array: np.ndarray) -> list[slice]:
+    """Its frames in pieces, so that work on hours of them needs little memory besides the array itself."""
+    return [slice(start, start + _BLOCK_FRAMES) for start in range(0, len(array), _BLOCK_FRAMES)]
+
+
 def from_observations(
-    times_s: np.ndarray, joints: np.ndarray, confidence: np.ndarray | None = None, joints_px: np.ndarray | None = None
+    times_s: np.ndarray,
+    joints: np.ndarray,
+    confidence: np.ndarray | None = None,
+    joints_px: np.ndarray | None = None,
+    *,
+    copy: bool = True,
 ) -> Skeleton:
     """Mark what was not observed: bodies that are all zero, and joints that are not finite.
 
     A missing joint of a body that is there keeps its offset from the rest, with confidence 0.
+    Without `copy`, float32 joints and confidences are changed in place.
     """
     limits.refuse_above(len(joints), limits.FRAMES, "frames")
-    flat = joints.reshape(*joints.shape[:2], joints.shape[2] * joints.shape[3])  # (frames, persons, values)
-    finite = np.isfinite(flat)
-    present = ((flat != 0) & finite).any(-1)
-    limits.refuse_above(np.abs(flat).max(initial=0, where=finite), limits.COORDINATE, "as a coordinate")
-    joints = joints.astype(np.float32)
-    weight = np.ones(joints.shape[:3], np.float32) if confidence is None else confidence.astype(np.float32)
-    if not finite[present].all():
+    present, incomplete = np.zeros(joints.shape[:2], bool), False
+    for block in blocks_of(joints):
+        values = joints[block].reshape(*present[block].shape, -1)  # (frames, persons, values)
+        finite = np.isfinite(values)
+        present[block] = ((values != 0) & finite).any(-1)
+        incomplete |= not finite[present[block]].all()
+        limits.refuse_above(np.abs(values).max(initial=0, where=finite), limits.COORDINATE, "as a coordinate")
+    joints = joints.astype(np.float32, copy=copy)
+    weight = np.ones(joints.shape[:3], np.float32) if confidence is None else confidence.astype(np.float32, copy=copy)
+    if incomplete:
         observed = np.isfinite(joints).all(-1)
         present &= observed.any(-1)
         weight[~observed] = 0
-        for person, frames in enumerate(present.T):
-            joints[frames, person] = _fill_joints(joints[frames, person], observed[frames, person])
+        for person in range(joints.shape[1]):
+            _fill_joints(joints[:, person], observed[:, person], np.flatnonzero(present[:, person]))
     joints[~present], weight[~present] = 0, 0
     if joints_px is not None:
         usable = present[..., None, None] & (np.abs(joints_px) < limits.COORDINATE)
-        joints_px = np.where(usable, joints_px, np.nan).astype(np.float32)
+        joints_px = np.where(usable, joints_px, np.nan).astype(np.float32, copy=False)
     return Skeleton(times_s, joints, present, weight, joints_px)
 
 
-def _fill_joints(body: np.ndarray, observed: np.ndarray) -> np.ndarray:
+def _fill_joints(body: np.ndarray, observed: np.ndarray, frames: np.ndarray) -> None:
+    """Fill in one person's (frames, joints, axes), on the frames where that person is present."""
+    observed = observed[frames]
     steady = observed.all(0)
     anchors = np.broadcast_to(steady, observed.shape) if steady.any() else observed
-    centre = np.where(anchors[..., None], body, 0).sum(1) / anchors.sum(1, keepdims=True)  # (frames, axes)
+    centre = np.zeros((len(frames), body.shape[-1]), np.float32)
+    for block in blocks_of(frames):
+        total = np.where(anchors[block, :, None], body[frames[block]], 0).sum(1)
+        centre[block] = total / anchors[block].sum(1, keepdims=True)
     for joint in np.flatnonzero(~steady):
         seen, unseen = np.flatnonzero(observed[:, joint]), np.flatnonzero(~observed[:, joint])
-        offsets = body[seen, joint] - centre[seen]
-        body[unseen, joint] = centre[unseen]
+        offsets = body[frames[seen], joint] - centre[seen]
+        body[frames[unseen], joint] = centre[unseen]
         if len(seen):
-            body[unseen, joint] += np.stack([np.interp(unseen, seen, axis) for axis in offsets.T], -1)
-    return body
+            body[frames[unseen], joint] += np.stack([np.interp(unseen, seen, axis) for axis in offsets.T], -1)
 
 
 def landmark(joints: np.ndarray, layout: Layout, name: str) -> np.ndarray:
@@ -89,7 +110,10 @@ def map_joints(skeleton: Skeleton, source: Layout, target: Layout) -> Skeleton:
         raise SmarthomeError(f"its layout has nothing to map to {', '.join(missing)}")
 
     def mapped(array: np.ndarray) -> np.ndarray:
-        return np.stack([landmark(array, source, name) for name in target.joints], axis=2)
+        result = np.empty((*array.shape[:2], len(target.joints), array.shape[3]), array.dtype)
+        for joint, name in enumerate(target.joints):
+            result[:, :, joint] = landmark(array, source, name)
+        return result
 
     return replace(
         skeleton,

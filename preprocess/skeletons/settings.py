@@ -1,6 +1,7 @@
 """How skeleton files are read and normalised."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from smarthome.preprocess.records import Settings
 
@@ -19,8 +20,16 @@ class SkeletonSettings(Settings, frozen=True):
     file_layout: str  # of files that do not tell their own
     view: str | None = None
     format: str = ""
-    frame_rate: float | None = None
+    frame_rate: float | None = None  # from --fps or the manifest; see clock.py
     source: str = ""
+    rate_formats: tuple[str, ...] = ()  # without `format`: the formats whose usual rate `frame_rate` replaced
+
+    def stored(self) -> dict[str, Any]:
+        """Settings are compared as they are stored, and most sets have no `rate_formats`."""
+        stored = super().stored()
+        if formats := stored.pop("rate_formats"):
+            stored["rate_formats"] = list(formats)
+        return stored
 
     @property
     def default_name(self) -> str:

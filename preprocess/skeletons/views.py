@@ -49,13 +49,15 @@ class _Actor:
         return int(self.opening[np.argmax(apart[typical] <= _GLITCH)])
 
 
+def require_rotatable(skeleton: Skeleton, view: str | None) -> None:
+    if view and skeleton.joints.shape[-1] == 2:
+        raise SmarthomeError("2D skeletons cannot be rotated; prepare them without --rotate")
+
+
 def normalise(skeleton: Skeleton, layout: Layout, view: str | None, centre: bool) -> Skeleton:
     """Put the actor's first pelvis at the origin if `centre`, then apply the view to all persons alike."""
-    if skeleton.joints.shape[-1] == 2:
-        if view:
-            raise SmarthomeError("2D skeletons cannot be rotated; prepare them without --rotate")
-        return skeleton
-    if not skeleton.present[:, 0].any() or not (view or centre):
+    require_rotatable(skeleton, view)
+    if skeleton.joints.shape[-1] == 2 or not skeleton.present[:, 0].any() or not (view or centre):
         return skeleton
     joints = skeleton.joints
     if centre:

@@ -1,7 +1,8 @@
 """The `skeletons` stage: skeleton files, read and normalised."""
 
-from dataclasses import replace
-from functools import cached_property
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,42 +11,44 @@ import numpy as np
 
 from smarthome.data_manifests import LAYOUTS, SmarthomeError
 from smarthome.preprocess.catalog.recordings import Catalog, Recording
-from smarthome.preprocess.io.errors import errors_about, log
+from smarthome.preprocess.io.errors import errors_about
 from smarthome.preprocess.io.resources import Resources
-from smarthome.preprocess.io.sources import Source
 from smarthome.preprocess.records import ClipInfo, Facts, Header
 from smarthome.preprocess.shards.build import BuildOptions, build_set
-from smarthome.preprocess.shards.format import FORMAT_VERSION
+from smarthome.preprocess.shards.format import FORMAT_VERSION, INDEX, DamagedFileError, read_index
 from smarthome.preprocess.shards.jobs import Job
 from smarthome.preprocess.shards.reader import Clip
+from smarthome.preprocess.shards.storage import Stored
 from smarthome.preprocess.shards.writer import ShardWriter
+from smarthome.preprocess.skeletons.clock import Clock
 from smarthome.preprocess.skeletons.plausibility import ADVICE
-from smarthome.preprocess.skeletons.readers import layout_of, read_skeleton
+from smarthome.preprocess.skeletons.readers import ASSUMED_FPS, formats_of, layout_of
 from smarthome.preprocess.skeletons.recording import SkeletonRecording
 from smarthome.preprocess.skeletons.schema import Skeleton, map_joints
 from smarthome.preprocess.skeletons.settings import ReadingOptions, SkeletonSettings
-from smarthome.preprocess.skeletons.views import normalise
-from smarthome.preprocess.timing import Span, duration_s, from_zero
+from smarthome.preprocess.skeletons.views import normalise, require_rotatable
+from smarthome.preprocess.timing import WHOLE, Span, frames_in
 
 from .base import OVERRUN, FileKind, Stage, spans_of
 from .workspace import Workspace
 
 
-class SkeletonClip(Clip):
-    @cached_property
-    def _whole(self) -> tuple[Skeleton, bool]:
-        arrays, attributes = self.stored.load()
-        return Skeleton(**arrays), bool(attributes.get("centre"))
+@lru_cache(maxsize=16)
+def _recording_times_s(stored: Stored) -> np.ndarray:
+    """Kept, since every segment of a recording needs it to find its frames."""
+    return stored.array("times_s")
 
+
+class SkeletonClip(Clip):
     def window(self, span: Span) -> Skeleton:
-        """A span of an untrimmed recording, normalised as a trimmed clip would be."""
-        whole, centre = self._whole
-        settings = self.header.settings
-        return normalise(whole.cut(span), LAYOUTS[settings["layout"]], settings["view"], centre)
+        """A span of an untrimmed recording, normalised as a trimmed clip would be. Only that span is read."""
+        arrays, attributes = self.stored.load(frames_in(_recording_times_s(self.stored), span))
+        settings, skeleton = self.header.settings, Skeleton(**arrays).cut(WHOLE)
+        return normalise(skeleton, LAYOUTS[settings["layout"]], settings["view"], bool(attributes.get("centre")))
 
     def segment(self, info: ClipInfo) -> Skeleton:
-        """Any clip of the same recording, without reading the recording again."""
-        return self.window((info.start_s, info.end_s)) if self.record.untrimmed else self._whole[0]
+        """Any clip of the same recording."""
+        return self.window((info.start_s, info.end_s)) if self.record.untrimmed else Skeleton(**self.stored.load()[0])
 
     @cached_property
     def skeleton(self) -> Skeleton:
@@ -54,7 +57,7 @@ class SkeletonClip(Clip):
     @property
     def recording_times_s(self) -> np.ndarray:
         """The whole recording's clock, on which spans are given."""
-        return self._whole[0].times_s
+        return _recording_times_s(self.stored).copy()
 
     @property
     def times_s(self) -> np.ndarray:
@@ -77,12 +80,16 @@ class SkeletonClip(Clip):
         return self.skeleton.joints_px
 
 
+@dataclass(frozen=True)
 class SkeletonStage(Stage[SkeletonSettings, SkeletonRecording]):
     name = "skeletons"
     command = "skeletons --rotate"
     settings_type = SkeletonSettings
     clip_type = SkeletonClip
     flag_meanings = ADVICE | OVERRUN | {"empty": "no body was observed"}
+    revision = 1
+
+    clock_for_new_files: Clock | None = None  # None: the files are the set's own
 
     @classmethod
     def for_catalog(cls, catalog: Catalog, view: str | None = None, map_to: str | None = None) -> Self:
@@ -90,6 +97,7 @@ class SkeletonStage(Stage[SkeletonSettings, SkeletonRecording]):
         if not files:
             raise SmarthomeError(f"{catalog.origin}: has no skeleton files of {catalog.dataset.name}")
         layout = catalog.layout or layout_of(files)
+        replaces_usual_rates = catalog.frame_rate and not catalog.skeleton_format
         settings = SkeletonSettings(
             layout=map_to or layout,
             file_layout=layout,
@@ -97,8 +105,12 @@ class SkeletonStage(Stage[SkeletonSettings, SkeletonRecording]):
             format=catalog.skeleton_format,
             frame_rate=catalog.frame_rate,
             source=catalog.skeleton_source,
+            rate_formats=tuple(formats_of(files)) if replaces_usual_rates else (),
         )
-        return cls(settings)
+        stage = cls(settings)
+        for recording in catalog.recordings:
+            stage.clock.require_known(recording)
+        return stage
 
     @classmethod
     def restored(cls, stored: dict[str, Any], resources: Resources, reading: ReadingOptions) -> Self:
@@ -107,26 +119,21 @@ class SkeletonStage(Stage[SkeletonSettings, SkeletonRecording]):
             settings,
             format="",  # told from each file
             file_layout=reading.layout or settings.file_layout,
-            frame_rate=reading.fps or settings.frame_rate,
         )
-        return cls(for_new_files, resources)
+        return cls(for_new_files, resources, Clock.for_new_files(settings, reading.fps))
 
     @property
     def needs(self) -> tuple[FileKind, ...]:
         return ("skeleton",)
 
-    def clock_of(self, recording: Recording) -> Source | None:
-        """The video whose time a list's segments are given in, unless the skeletons' frame rate is known."""
-        return recording.video if recording.untrimmed and not self.settings.frame_rate else None
+    @property
+    def clock(self) -> Clock:
+        return self.clock_for_new_files or Clock(fps=self.settings.frame_rate)
 
     def prepare(self, recording: Recording) -> SkeletonRecording:
         source, settings = recording.skeleton, self.settings
         assert source
-        skeleton, format = read_skeleton(source, settings.format, settings.frame_rate)
-        if (clock := self.clock_of(recording)) and (own_s := duration_s(skeleton.times_s)):
-            from smarthome.preprocess.video.decoding import scan  # it would slow the start of every worker
-
-            skeleton = replace(skeleton, times_s=from_zero(skeleton.times_s) * duration_s(scan(clock)[0]) / own_s)
+        skeleton, format = self.clock.read(recording, settings.format)
         file_layout = format.layout or settings.file_layout
         found, expected = skeleton.joints.shape[2], len(LAYOUTS[file_layout].joints)
         with errors_about(source):
@@ -138,12 +145,14 @@ class SkeletonStage(Stage[SkeletonSettings, SkeletonRecording]):
 
     def write(self, job: Job, shard: ShardWriter) -> dict[str, Facts]:
         recording, prepared = job.recording, self.prepare(job.recording)
-        whole, facts = prepared.clip(), {recording.id: prepared.facts()}
+        facts = {recording.id: prepared.facts()}
         if recording.untrimmed:  # stored as read, since each segment is normalised on its own span
+            with errors_about(recording.skeleton):
+                require_rotatable(prepared.raw, self.settings.view)
             facts |= {clip.id: prepared.facts((clip.start_s, clip.end_s)) for clip in recording.clips}
             shard.put(recording.id, prepared.raw.arrays(), centre=prepared.centre)
         else:
-            shard.put(recording.id, whole.arrays())
+            shard.put(recording.id, prepared.clip().arrays())
         return facts
 
 
@@ -152,15 +161,25 @@ def build_skeletons(
 ) -> Path:
     catalog = workspace.catalog_to_prepare(reading, options.skip_bad)
     stage = SkeletonStage.for_catalog(catalog, view, map_to)
-    settings, recordings = stage.settings, [recording for recording in catalog.recordings if recording.skeleton]
-    if not settings.frame_rate and any(
-        r.untrimmed and not r.video and str(r.skeleton).lower().endswith(".npy") for r in recordings
-    ):
-        log.warning("A .npy file has no clock: segments are cut as if it had 30 frames a second. --fps says otherwise")
-    folder = workspace.set_folder(stage.name, options.name or settings.default_name)
-    header = Header(
-        FORMAT_VERSION, stage.name, settings.stored(), catalog.dataset, joints=list(LAYOUTS[settings.layout].joints)
-    )
-    jobs = [Job(r, list(filter(None, [r.skeleton, stage.clock_of(r)])), spans_of(r)) for r in recordings]
+    folder = workspace.set_folder(stage.name, options.name or stage.settings.default_name)
+    if not options.overwrite:
+        stage = SkeletonStage(_with_stored_rate(stage.settings, folder, workspace.dataset))
+    joints = list(LAYOUTS[stage.settings.layout].joints)
+    header = Header(FORMAT_VERSION, stage.name, stage.settings.stored(), catalog.dataset, joints=joints)
+    jobs = [
+        Job(recording, list(filter(None, [recording.skeleton, stage.clock.video_for(recording)])), spans_of(recording))
+        for recording in catalog.recordings
+        if recording.skeleton
+    ]
     build_set(folder, header, jobs, stage, options, workspace.jobs)
     return folder
+
+
+def _with_stored_rate(settings: SkeletonSettings, folder: Path, dataset: str) -> SkeletonSettings:
+    """Release 0.1 stored no `rate_formats`, and a rate of 30 for a manifest without one. Such a set keeps that."""
+    rate = settings.frame_rate or (ASSUMED_FPS if dataset.lower().endswith(".toml") else None)
+    earlier = msgspec.structs.replace(settings, frame_rate=rate, rate_formats=())
+    with suppress(DamagedFileError):
+        if earlier != settings and (folder / INDEX).exists() and read_index(folder)[0].settings == earlier.stored():
+            return earlier
+    return settings

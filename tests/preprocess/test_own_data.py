@@ -217,7 +217,7 @@ def test_a_segment_cuts_a_skeleton_where_it_cuts_the_video_whatever_their_rates(
 def test_a_segment_that_outlasts_its_recording_is_flagged():
     np.save("a.npy", body())
     dataset = clip_list("label,skeleton,start_s,end_s,status", "a,a.npy,0,15,done")
-    assert "1 flagged overrun" in prep("skeletons", *dataset, "--layout", "kinect25").stdout
+    assert "1 flagged overrun" in prep("skeletons", *dataset, "--fps", 30, "--layout", "kinect25").stdout
 
 
 def test_synthetic_clips_and_damaged_zips_do_not_slip_in_or_out_unnoticed(sample):

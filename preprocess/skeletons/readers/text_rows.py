@@ -1,5 +1,7 @@
 """Untrimmed recordings with a line of numbers for each frame: PKU-MMD and UTKinect."""
 
+import io
+
 import numpy as np
 
 from smarthome.data_manifests import SmarthomeError
@@ -11,12 +13,12 @@ _SWAP_MARGIN_M = 0.3
 
 def read_pku(data: bytes, frame_rate: float) -> Skeleton:
     joints = _rows(data, 150).reshape(-1, 2, 25, 3)  # (frames, persons, joints, xyz)
-    return from_observations(np.arange(len(joints)) / frame_rate, _keep_slots(joints))
+    return from_observations(np.arange(len(joints)) / frame_rate, _keep_slots(joints), copy=False)
 
 
 def read_utkinect(data: bytes, frame_rate: float) -> Skeleton:
     rows = _rows(data, 61)
-    ids = rows[:, 0]
+    ids = rows[:, 0].astype(np.float64)
     if not (np.diff(ids, prepend=0) >= 0).all():
         raise SmarthomeError("the frame ids in the first column do not rise")
     limits.refuse_above(ids[-1], limits.FRAMES, "as a frame id")
@@ -24,10 +26,9 @@ def read_utkinect(data: bytes, frame_rate: float) -> Skeleton:
 
 
 def _rows(data: bytes, width: int) -> np.ndarray:
-    lines = data.splitlines()
-    limits.refuse_above(len(lines), limits.FRAMES, "frames")
+    limits.refuse_above(data.count(b"\n"), limits.FRAMES, "frames")
     try:
-        rows = np.loadtxt(lines, ndmin=2, comments=None)
+        rows = np.loadtxt(io.TextIOWrapper(io.BytesIO(data), "utf-8"), np.float32, ndmin=2, comments=None)
     except ValueError as error:
         raise SmarthomeError(f"expected {width} numbers on each line: {str(error).partition(';')[0]}") from error
     if rows.shape[1] != width:

@@ -1,0 +1,84 @@
+"""When a skeleton file's frames were taken. Whatever reads a file by time goes through this rule."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from smarthome.data_manifests import SmarthomeError
+from smarthome.preprocess.catalog.recordings import Recording
+from smarthome.preprocess.io.sources import Source
+from smarthome.preprocess.timing import duration_s, from_zero
+
+from .readers import ASSUMED_FPS, FORMATS, Format, read_skeleton
+from .schema import Skeleton
+from .settings import SkeletonSettings
+
+NO_CLOCK = "a .npy file has no clock, which segments and timelines need. Pass --fps, or give its video too"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Clock:
+    """The first of these that there is:
+
+    1. The rate stated for this file: --fps, its manifest's, or the one that files of its format were prepared with.
+    2. Its format's. Segments and timelines put the video first, if there is one, since it is cut at the same times.
+    3. Its video's.
+    4. The rate that the user gave at preparation.
+    5. For a whole clip, 30 frames a second.
+    """
+
+    fps: float | None = None  # stated for every file
+    prepared_fps: float | None = None
+    prepared_formats: tuple[str, ...] = ()  # those that `prepared_fps` was stated for
+
+    @classmethod
+    def for_new_files(cls, settings: SkeletonSettings, fps: float | None) -> "Clock":
+        """For files that were not in the set that has these settings."""
+        formats = (settings.format,) if settings.format else settings.rate_formats
+        return cls(fps=fps, prepared_fps=settings.frame_rate, prepared_formats=formats)
+
+    def video_for(self, recording: Recording) -> Source | None:
+        """The video that may give the recording's skeleton its times."""
+        return recording.video if not self.fps and (recording.untrimmed or _is_npy(recording)) else None
+
+    def require_known(self, recording: Recording) -> None:
+        if recording.untrimmed and _is_npy(recording) and not (self.fps or recording.video or self._users_fps):
+            raise SmarthomeError(f"{recording.skeleton}: {NO_CLOCK}")
+
+    def read(self, recording: Recording, format_name: str = "") -> tuple[Skeleton, Format]:
+        assert recording.skeleton
+        skeleton, format = read_skeleton(recording.skeleton, format_name, self.fps)
+        if self.fps:
+            return skeleton, format
+        frame_numbers = np.round(skeleton.times_s * (format.frame_rate or ASSUMED_FPS))
+        return replace(skeleton, times_s=self._times_s(frame_numbers, format, recording)), format
+
+    def _times_s(self, numbers: np.ndarray, format: Format, recording: Recording) -> np.ndarray:
+        if format.frame_rate and self.prepared_fps and format in map(FORMATS.get, self.prepared_formats):
+            return numbers / self.prepared_fps
+        if len(numbers) and (video := self.video_for(recording)):
+            return _on_video_time(numbers, video)
+        fps = format.frame_rate or self._users_fps
+        if not fps and recording.untrimmed:
+            raise SmarthomeError(f"{recording.skeleton}: {NO_CLOCK}")
+        return numbers / (fps or ASSUMED_FPS)
+
+    @property
+    def _users_fps(self) -> float | None:
+        """A rate that is only its format's usual one, as a built-in dataset's is, says nothing about other files."""
+        usual = [FORMATS[name].frame_rate for name in self.prepared_formats if name in FORMATS]
+        return None if self.prepared_fps in usual else self.prepared_fps
+
+
+def _is_npy(recording: Recording) -> bool:
+    return str(recording.skeleton).lower().endswith(".npy")
+
+
+def _on_video_time(numbers: np.ndarray, video: Source) -> np.ndarray:
+    """With a pose for each frame, the video's own timestamps; otherwise stretched to the video's length."""
+    from smarthome.preprocess.video.decoding import scan  # it would slow the start of every worker
+
+    video_times_s = scan(video)[0]
+    if len(video_times_s) == len(numbers):
+        return from_zero(video_times_s)
+    return from_zero(numbers) * duration_s(video_times_s) / (duration_s(numbers) or 1)
