@@ -63,6 +63,7 @@ class Facts(msgspec.Struct, frozen=True, omit_defaults=True):
     flags: list[str] = []
     persons: int = 1  # skeletons: how many are ever present
     axes: int = 3
+    damaged_frames: int = 0  # crops: frames of the video that are lost or spoiled
 
 
 class Record(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -22,6 +22,15 @@ def frames_in(times_s: np.ndarray, span: Span) -> slice:
     return slice(start, max(stop, start + 1))
 
 
+def frame_at(times_s: np.ndarray, time_s: float) -> int:
+    """The frame that is showing at that time."""
+    return max(int(times_s.searchsorted(time_s + _ROUNDING_S)) - 1, 0)
+
+
+def same_times(a_s: np.ndarray, b_s: np.ndarray) -> bool:
+    return len(a_s) == len(b_s) and np.allclose(a_s, b_s, rtol=0, atol=_ROUNDING_S)
+
+
 def overruns(times_s: np.ndarray, span: Span) -> list[str]:
     """The flag of a segment that ends over a second after its recording, as when frames were typed for seconds."""
     late = span[1] is not None and len(times_s) and span[1] > times_s[0] + duration_s(times_s) + 1

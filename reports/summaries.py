@@ -25,8 +25,9 @@ def describe_set(folder: Path) -> str:
     for record in contents.records:
         clips += len(record.clips)
         for clip in record.clips:
-            for flag in record.facts_of(clip.id).flags:
-                flagged[flag].append(clip.id)
+            facts = record.facts_of(clip.id)
+            for flag in facts.flags:
+                flagged[flag].append(f"{clip.id} ({facts.damaged_frames:,} frames)" if flag == "damaged" else clip.id)
     frames = sum(
         record.facts[record.id].frames if record.id in record.facts else sum(f.frames for f in record.facts.values())
         for record in contents.records

@@ -10,9 +10,10 @@ from smarthome.data_manifests import Layout
 from smarthome.preprocess.detection.schema import Detections
 from smarthome.preprocess.detection.tracking import actor_boxes
 from smarthome.preprocess.skeletons.schema import Skeleton
-from smarthome.preprocess.timing import Span, frames_in, overruns
+from smarthome.preprocess.timing import Span, frame_at, frames_in, overruns
 from smarthome.preprocess.video.decoding import Frame
 from smarthome.preprocess.video.jpeg import Encoder, decode_frames
+from smarthome.preprocess.video.ledger import Damage
 
 from . import privacy
 from .settings import CropSettings
@@ -29,6 +30,7 @@ class Crops:
     times_s: list[float] = field(default_factory=list)
     windows: list[np.ndarray] = field(default_factory=list)
     jpegs: list[bytes] = field(default_factory=list)
+    damaged_frames: int = 0  # in the whole span; only its last piece tells
 
     def frames(self, indices: Sequence[int] | np.ndarray) -> np.ndarray:
         return decode_frames(self.jpegs, list(indices), self.size)
@@ -42,18 +44,29 @@ class Crops:
         }
 
 
+def windows_in(detections: Detections, settings: CropSettings) -> tuple[np.ndarray, list[str]]:
+    """The square on each frame of one span's detections, and the span's flags."""
+    actors = actor_boxes(detections, settings.track, settings.people)
+    return squares_around(actors, detections.whole_frame, settings), ["no-person"] if np.isnan(actors).all() else []
+
+
 class _OpenSpan:
     def __init__(
         self, number: int, frames: slice, start_s: float, detections: Detections, settings: CropSettings
     ) -> None:
-        actors = actor_boxes(detections, settings.track, settings.people)
         self.frames, self.encode, self.start_s = frames, Encoder(), start_s
-        self.windows = squares_around(actors, detections.whole_frame, settings)
-        self.piece = Crops(number, settings.size, ["no-person"] if np.isnan(actors).all() else [])
+        self.windows, flags = windows_in(detections, settings)
+        self.piece = Crops(number, settings.size, flags)
 
     def take_piece(self) -> Crops:
         piece, self.piece = self.piece, Crops(self.piece.span, self.piece.size, self.piece.flags)
         return piece
+
+    def take_last_piece(self, spans: Sequence[Span], damage: Damage | None) -> Crops:
+        if damage and (count := damage.frames_in(spans[self.piece.span])):
+            self.piece.damaged_frames = count
+            self.piece.flags.append("damaged")
+        return self.piece
 
 
 def crop_spans(
@@ -63,28 +76,33 @@ def crop_spans(
     settings: CropSettings,
     figures: tuple[Skeleton, Layout] | None = None,
     piece_frames: int | None = None,
+    damage: Damage | None = None,
 ) -> Iterator[Crops]:
-    """Each span is tracked and cropped on its own, and comes in pieces, or whole if `piece_frames` is None."""
+    """Each span is tracked and cropped on its own, and comes in pieces, or whole if `piece_frames` is None.
+
+    `damage` is the one that the reader of `frames` fills.
+    """
     last = len(detections.times_s) - 1
     ranges = [frames_in(detections.times_s, span) for span in spans]
     waiting = deque(sorted(range(len(spans)), key=lambda number: ranges[number].start))
     active: list[_OpenSpan] = []
     for frame in frames:
-        index = min(frame.index, last)  # a count taken without decoding can be a frame or two short
+        # By time, so that a frame which only the decoder finds to be lost does not shift the boxes after it.
+        index = frame_at(detections.times_s, frame.time_s)
         while waiting and ranges[waiting[0]].start <= index:
             number = waiting.popleft()
             active.append(_OpenSpan(number, ranges[number], frame.time_s, detections.cut(spans[number]), settings))
             active[-1].piece.flags += overruns(detections.times_s, spans[number])
-        for span in [span for span in active if span.frames.stop <= index]:
+        for span in [span for span in active if span.frames.stop <= index and span.piece.jpegs]:
             active.remove(span)
-            yield span.take_piece()
+            yield span.take_last_piece(spans, damage)
         if not active and not waiting:
             break
-        hidden = privacy.regions_to_hide(detections, frame.index) if settings.privacy and active else None
+        hidden = privacy.regions_to_hide(detections, index) if settings.privacy and active else None
         for span in active:
             if len(span.piece.jpegs) == piece_frames:
                 yield span.take_piece()
-            window = span.windows[index - span.frames.start]
+            window = span.windows[min(index, span.frames.stop - 1) - span.frames.start]
             crop = cut_square(frame, window, settings.size)
             if settings.privacy and hidden is not None:
                 privacy.hide(crop, window, hidden, settings.privacy)
@@ -94,4 +112,4 @@ def crop_spans(
             span.piece.windows.append(window)
             span.piece.jpegs.append(span.encode(crop))
     for span in active:
-        yield span.take_piece()
+        yield span.take_last_piece(spans, damage)

@@ -1,20 +1,21 @@
 """One video with its detections, from which crops are cut on demand."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from smarthome.data_manifests import Layout
+from smarthome.data_manifests import Layout, SmarthomeError
 from smarthome.preprocess.detection.schema import Detections
-from smarthome.preprocess.detection.tracking import actor_boxes, occupied_frames
+from smarthome.preprocess.detection.tracking import occupied_frames
 from smarthome.preprocess.io.errors import errors_about
-from smarthome.preprocess.io.sources import Source
+from smarthome.preprocess.io.sources import RATE_FILE, Source, rate_file
 from smarthome.preprocess.skeletons.schema import Skeleton
-from smarthome.preprocess.timing import Span
+from smarthome.preprocess.timing import WHOLE, Span
 from smarthome.preprocess.video import decoding
+from smarthome.preprocess.video.ledger import Damage
 
-from .cutting import Crops, crop_spans
+from .cutting import Crops, crop_spans, windows_in
 from .settings import CropSettings
 
 
@@ -24,6 +25,7 @@ class CropRecording:
     settings: CropSettings
     detections: Detections
     figures: tuple[Skeleton, Layout] | None = None  # what `--privacy avatar` draws
+    _met: list[Damage] = field(default_factory=list, init=False, compare=False)  # in the latest pass over it
 
     @property
     def times_s(self) -> np.ndarray:
@@ -33,8 +35,9 @@ class CropRecording:
         return occupied_frames(self.detections)
 
     def flags(self) -> list[str]:
-        actors = actor_boxes(self.detections, self.settings.track, self.settings.people)
-        return ["no-person"] if np.isnan(actors).all() else []
+        """Damage that only a decoder notices is known once the clips have been cut."""
+        damaged = any(damage.frames_in() for damage in self._met) or decoding.survey(self.video).damage.frames_in()
+        return windows_in(self.detections, self.settings)[1] + (["damaged"] if damaged else [])
 
     def clips(self, spans: Sequence[Span]) -> Iterator[Crops]:
         """Each span's crops, as soon as its last frame has been decoded."""
@@ -43,5 +46,12 @@ class CropRecording:
     def pieces(self, spans: Sequence[Span], most_frames: int | None) -> Iterator[Crops]:
         """The same in runs of a few frames, so that a long span is never held in memory."""
         with errors_about(self.video):
-            frames = decoding.read_frames(self.video)
-            yield from crop_spans(frames, self.detections, spans, self.settings, self.figures, most_frames)
+            if self.video.is_folder and any(span != WHOLE for span in spans) and not rate_file(self.video.path):
+                raise SmarthomeError(
+                    "a folder of frames has no clock to cut segments by. "
+                    f"Write its frames a second in a file {RATE_FILE}, inside it or beside it"
+                )
+            damage = Damage()
+            self._met[:] = [damage]
+            frames = decoding.read_frames(self.video, damage=damage)
+            yield from crop_spans(frames, self.detections, spans, self.settings, self.figures, most_frames, damage)

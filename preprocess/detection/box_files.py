@@ -11,6 +11,8 @@ from smarthome.preprocess.io import limits
 from smarthome.preprocess.io.errors import errors_about
 from smarthome.preprocess.io.sources import Source, find_files, only_copy
 
+_CORRECTED = "mp4_mrcnn_bbox_nogaps"  # the Sensors authors' archive holds these beside the detector's own output
+
 
 class _Box(msgspec.Struct):
     score: float
@@ -26,6 +28,11 @@ def read_boxes(source: Source) -> dict[int, np.ndarray]:
         if not all(map(str.isdecimal, keyed)) or (rows[:, 2:] < 0).any() or (rows[:, 4] > 1.001).any():
             raise SmarthomeError("expected frame numbers as keys, rect as [x, y, width, height] and scores from 0 to 1")
         rows[:, 2:4] += rows[:, :2]
+        if len(rows) and rows[:, :4].max() <= 2 and (rows[:, 2:4] > 1.05).any(1).mean() > 0.2:
+            raise SmarthomeError(
+                "its rects are shares of the picture, but many reach past its edge. "
+                "Expected [left, top, width, height]; are these centres, or two corners?"
+            )
         return dict(
             zip(map(int, keyed), np.split(rows, np.cumsum([len(found) for found in keyed.values()], dtype=int)))
         )
@@ -48,4 +55,5 @@ def box_file_for(found: dict[str, list[Source]], clip_id: str, video: Source) ->
         copies = [copy for copy in copies if holds_boxes(copy)]
         # Videos that share a stem keep their boxes in folders of the same names.
         copies = [copy for copy in copies if copy.path.parent.name == video.path.parent.name] or copies
+        copies = [copy for copy in copies if _CORRECTED in Path(str(copy)).parts] or copies
     return only_copy(copies) if copies else None

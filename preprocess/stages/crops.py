@@ -11,6 +11,7 @@ import numpy as np
 
 from smarthome.data_manifests import SmarthomeError
 from smarthome.preprocess.catalog.recordings import Recording
+from smarthome.preprocess.crops.cutting import windows_in
 from smarthome.preprocess.crops.privacy import read_figures
 from smarthome.preprocess.crops.recording import CropRecording
 from smarthome.preprocess.crops.settings import CropOptions, CropSettings
@@ -19,7 +20,8 @@ from smarthome.preprocess.detection.schema import Detections
 from smarthome.preprocess.detection.settings import DetectorOptions
 from smarthome.preprocess.io.errors import errors_about, first_few
 from smarthome.preprocess.io.resources import Resources
-from smarthome.preprocess.records import Facts, Header, digest
+from smarthome.preprocess.io.sources import Source
+from smarthome.preprocess.records import Facts, Header, Record, digest
 from smarthome.preprocess.shards.build import BadClipsError, BuildOptions, build_set, require_same_settings
 from smarthome.preprocess.shards.format import FORMAT_VERSION, INDEX, naming_damage, read_index
 from smarthome.preprocess.shards.inventory import take_inventory
@@ -28,10 +30,12 @@ from smarthome.preprocess.shards.reader import Clip, ShardSet
 from smarthome.preprocess.shards.storage import Stored
 from smarthome.preprocess.shards.writer import ShardWriter
 from smarthome.preprocess.skeletons.settings import ReadingOptions
+from smarthome.preprocess.timing import from_zero, same_times
+from smarthome.preprocess.video import decoding
 from smarthome.preprocess.video.jpeg import decode_frames
 
 from .base import OVERRUN, FileKind, Stage, spans_of
-from .detections import DetectionStage, load_detections, stored_settings
+from .detections import DetectionStage, fit_video, load_detections, stored_settings
 from .sets import open_shards, require_unchanged_sources
 from .workspace import Workspace
 
@@ -74,7 +78,11 @@ class CropStage(Stage[CropSettings, CropRecording]):
     command = "crops --mode full"
     settings_type = CropSettings
     clip_type = CropClip
-    flag_meanings = OVERRUN | {"no-person": "nobody was found, so the whole frame is kept"}
+    revision = 1
+    flag_meanings = OVERRUN | {
+        "no-person": "nobody was found, so the whole frame is kept",
+        "damaged": "frames are lost or smeared, as the video is damaged, starts late or is cut off",
+    }
 
     layout: str = ""  # of the skeleton files that avatars are drawn from, if they do not tell their own
 
@@ -109,6 +117,9 @@ class CropStage(Stage[CropSettings, CropRecording]):
         detections = detections or self.detection.prepare(recording)
         with errors_about(recording.video):
             figures = read_figures(recording.skeleton, self.layout) if self.settings.privacy == "avatar" else None
+        if figures and (joints_px := figures[0].joints_px) is not None:
+            scale = decoding.read_display(recording.video).scale_for(joints_px)
+            figures = replace(figures[0], joints_px=joints_px * scale.astype(joints_px.dtype)), figures[1]
         return CropRecording(recording.video, self.settings, detections, figures)
 
     def write(self, job: Job, shard: ShardWriter) -> dict[str, Facts]:
@@ -120,20 +131,43 @@ class CropStage(Stage[CropSettings, CropRecording]):
             name = clips[piece.span].id
             shard.append(name, piece.arrays())
             frames = len(piece.jpegs) + (facts[name].frames if name in facts else 0)
-            facts[name] = Facts(frames, digest([content, spans[piece.span]]), piece.flags)
+            facts[name] = Facts(
+                frames, digest([content, spans[piece.span]]), piece.flags, damaged_frames=piece.damaged_frames
+            )
         if len(facts) < len(clips):
             raise SmarthomeError(f"{prepared.video}: ends before its last segment starts")
         return facts
+
+    def is_outdated(self, job: Job, record: Record, stored_folder: Path) -> bool:
+        if self.settings.privacy or not job.upstream or decoding.read_display(job.sources[0]).is_retouched:
+            return True
+        detections = load_detections(job.upstream)
+        for clip in job.recording.clips:
+            stored, today = Stored(stored_folder / record.shard, clip.id), detections.cut((clip.start_s, clip.end_s))
+            if not same_times(stored.array("times_s"), from_zero(today.times_s)):
+                return True
+            if not np.array_equal(stored.array("windows"), windows_in(today, self.settings)[0]):
+                return True
+        return False
 
     def job_for(self, recording: Recording, boxes: ShardSet[Any]) -> Job:
         video, found = recording.video, boxes.records.get(recording.id)
         assert video
         sources = [video, recording.skeleton] if self.settings.privacy == "avatar" and recording.skeleton else [video]
         if found and video.matches(found.sources[0]):
-            depends = f"{found.facts[found.id].content}:{spans_of(recording)}"
-            return Job(recording, sources, depends, Stored(boxes.folder / found.shard, found.id))
+            stored = Stored(boxes.folder / found.shard, found.id)
+            # A set that is named with --detections has not been brought up to date.
+            if found.revision >= DetectionStage.revision or _still_fit(stored, video):
+                return Job(recording, sources, f"{found.facts[found.id].content}:{spans_of(recording)}", stored)
         stale = f"{video}: the detections set has no boxes for it as it is now; run detect again"
         return Job(recording, sources, fault=boxes.contents.unreadable.get(recording.id, stale))
+
+
+def _still_fit(detections: Stored, video: Source) -> bool:
+    try:
+        return fit_video(load_detections(detections), decoding.survey(video))
+    except SmarthomeError:
+        return True  # the worker will meet the same error, and report it
 
 
 def build_crops(

@@ -9,11 +9,12 @@ import numpy as np
 
 from smarthome.preprocess.catalog.recordings import Catalog, Recording
 from smarthome.preprocess.detection.backends import Backend, backend_named, choose_backend
+from smarthome.preprocess.detection.backends.given import GivenBoxes
 from smarthome.preprocess.detection.schema import CONFIDENT, Detections
 from smarthome.preprocess.detection.settings import DetectionSettings, DetectorOptions
 from smarthome.preprocess.io.resources import Resources
 from smarthome.preprocess.io.sources import Source
-from smarthome.preprocess.records import Facts, Header
+from smarthome.preprocess.records import Facts, Header, Record
 from smarthome.preprocess.shards.build import BuildOptions, build_set
 from smarthome.preprocess.shards.format import FORMAT_VERSION, INDEX, read_index, shard_files
 from smarthome.preprocess.shards.jobs import Job
@@ -21,6 +22,8 @@ from smarthome.preprocess.shards.reader import Clip
 from smarthome.preprocess.shards.storage import Stored
 from smarthome.preprocess.shards.writer import ShardWriter
 from smarthome.preprocess.skeletons.settings import ReadingOptions
+from smarthome.preprocess.timing import same_times
+from smarthome.preprocess.video import decoding
 
 from .base import FileKind, Stage
 from .workspace import Workspace
@@ -28,6 +31,11 @@ from .workspace import Workspace
 
 def load_detections(stored: Stored) -> Detections:
     return Detections(**stored.load()[0])
+
+
+def fit_video(detections: Detections, video: decoding.Survey) -> bool:
+    """Whether stored detections have the clock and the size that their video is read with."""
+    return same_times(detections.times_s, video.times_s) and tuple(detections.frame_size) == video.display.size
 
 
 class DetectionClip(Clip):
@@ -54,6 +62,7 @@ class DetectionStage(Stage[DetectionSettings, Detections]):
     settings_type = DetectionSettings
     clip_type = DetectionClip
     shows_people = False
+    revision = 1
     flag_meanings = {"no-confident-box": "the detector was never sure of a person"}  # noqa: RUF012
 
     @classmethod
@@ -90,6 +99,19 @@ class DetectionStage(Stage[DetectionSettings, Detections]):
         content = hashlib.sha1(b"".join(array.tobytes() for array in arrays.values())).hexdigest()[:24]
         flags = [] if (detections.candidates[:, 5] >= CONFIDENT).any() else ["no-confident-box"]
         return {job.recording.id: Facts(len(detections.times_s), content, flags)}
+
+    def is_outdated(self, job: Job, record: Record, stored_folder: Path) -> bool:
+        stored, video = (
+            load_detections(Stored(stored_folder / record.shard, record.id)),
+            decoding.survey(job.sources[0]),
+        )
+        if not fit_video(stored, video):
+            return True
+        if not isinstance(self.backend, GivenBoxes):
+            return video.display.is_retouched
+        today = self.backend.boxes_in(video, job.sources[1])
+        saw_other_pictures = video.display.is_retouched and len(stored.motion) > 0
+        return saw_other_pictures or not np.array_equal(today.candidates, stored.candidates)
 
     def build(self, catalog: Catalog, folder: Path, options: BuildOptions, workers: int | None) -> None:
         recordings = catalog.with_video()

@@ -1,9 +1,10 @@
 """Telling video containers apart, and noticing that one was cut short.
 
-Frame counts in headers are too often wrong to go by, but each container also states its own length in bytes.
+Frame counts in headers are too often wrong to go by, but the usual containers also state their own length in bytes.
 """
 
 import io
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
@@ -29,22 +30,29 @@ def is_video(path: Path) -> bool:
         return bool(frame_files(path))
 
 
-def demuxer_for(file: IO[bytes]) -> str:
-    """FFmpeg's name for the container. Naming it keeps FFmpeg from playlists, which can point anywhere."""
+@dataclass(frozen=True)
+class Outline:
+    """What a file's structure says, before FFmpeg reads it."""
+
+    demuxer: str | None  # FFmpeg's name, for containers that describe their streams and so need no probing
+    is_cut_off: bool
+
+
+def outline_of(file: IO[bytes]) -> Outline:
     size = file.seek(0, io.SEEK_END)
-    head = _read(file, 0, 12)
+    if not size:
+        raise SmarthomeError("the file is empty")
+    head = _read(file, 0, 256)
     if head[4:8] in _FIRST_BOXES:
-        name, end = "mov", _mp4_end(file, size)
+        demuxer, end = "mov", _mp4_end(file, size)
     elif head[:4] == b"RIFF" and head[8:12] == b"AVI ":
-        name, end = "avi", _avi_end(file, size)
+        demuxer, end = "avi", _avi_end(file, size)
     elif head[:4] == _EBML:
-        name, end = "matroska", _matroska_end(file, size)
+        demuxer, end = "matroska", _matroska_end(file, size)
     else:
-        raise SmarthomeError("not an MP4, MOV, AVI, MKV or WebM video" if size else "the file is empty")
-    if end > size:
-        raise SmarthomeError(f"truncated: it has {size:,} bytes of at least {end:,}")
+        demuxer, end = None, _transport_stream_end(head, size)
     file.seek(0)
-    return name
+    return Outline(demuxer, is_cut_off=end > size)
 
 
 def _read(file: IO[bytes], at: int, count: int) -> bytes:
@@ -83,3 +91,10 @@ def _matroska_end(file: IO[bytes], size: int) -> int:
         # A live recording leaves the lengths of its outer elements open; those inside have theirs.
         at += id_bytes + length_bytes + (0 if length == unknown else length)
     return at
+
+
+def _transport_stream_end(head: bytes, size: int) -> int:
+    for sync_at, packet_bytes in ((0, 188), (4, 192)):  # camcorders put a time code before each packet
+        if head[sync_at::packet_bytes] == b"GG":
+            return size + -size % packet_bytes
+    return size

@@ -1,27 +1,83 @@
-"""Decoding video as a stream of upright, timed frames."""
+"""Decoding video as a stream of upright, timed frames, and learning their times without decoding."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass, field
 from functools import cache
 
 import av
 import cv2
 import numpy as np
-from av.container import InputContainer
-from av.video.reformatter import VideoReformatter
 
 from smarthome.data_manifests import SmarthomeError
 from smarthome.preprocess.io import limits
 from smarthome.preprocess.io.errors import errors_about
-from smarthome.preprocess.io.sources import ZIP_ERRORS, Source
+from smarthome.preprocess.io.sources import Source
 
-from .containers import demuxer_for
+from . import clock
+from .folders import FrameFolder
+from .frames import Display, Frame
+from .interlacing import deinterlaced
+from .ledger import MOST_REORDERED, Damage, Decoded, Ledger
+from .opening import OpenVideo, open_file
+from .packets import whole_frame_test
 
-Region = tuple[int, int, int, int]  # x0, y0, x1, y1
-_PLANAR_420 = ("yuv420p", "yuvj420p")
-# These containers describe their streams, so probing, which decodes several frames, is cut short.
-_OPTIONS = {"protocol_whitelist": "none", "max_pixels": str(limits.SIDE_PX**2), "probesize": "32"}
+
+@dataclass(frozen=True)
+class Survey:
+    """What `read_frames` gives, but for the pixels."""
+
+    times_s: np.ndarray
+    display: Display
+    damage: Damage = field(default_factory=Damage)
+
+
+def read_frames(source: Source, draft: bool = False, damage: Damage | None = None) -> Iterator[Frame]:
+    """Every frame that decodes, in order, with times that start at 0 and rise.
+
+    A `draft` is blockier, and a fifth faster. Frames that are lost or spoiled are noted in `damage`.
+    """
+    if source.is_folder:
+        with errors_about(source, cv2.error):
+            folder = FrameFolder(source.path)
+            yield from _frames(folder.pictures(), 1 / folder.rate, Display, damage or Damage())
+    else:
+        with open_file(source) as video:
+            yield from decode(video, draft, damage)
+
+
+def decode(video: OpenVideo, draft: bool = False, damage: Damage | None = None) -> Iterator[Frame]:
+    """`read_frames` for a container that is already open, such as a live stream. It never seeks."""
+    if draft:
+        video.stream.codec_context.options = {"skip_loop_filter": "all"}
+    damage = damage or Damage()
+    yield from _frames(_pictures(video), video.period_s, lambda first: _display_of(video, first), damage)
+    damage.is_cut_off = video.is_cut_off
+
+
+def scan(source: Source) -> tuple[np.ndarray, tuple[int, int]]:
+    """The times and the size of the frames that `read_frames` gives."""
+    found = survey(source)
+    return found.times_s, found.display.size
+
+
+def read_display(source: Source) -> Display:
+    """How the video is shown, at the cost of one frame."""
+    return next(read_frames(source))._display
+
+
+def survey(source: Source) -> Survey:
+    """A file whose packets look sound costs the decoding of one frame; any other is decoded whole."""
+    return (_skim_folder(source) if source.is_folder else _skim_file(source)) or survey_by_decoding(source)
+
+
+def survey_by_decoding(source: Source, see: Callable[[Frame], object] | None = None) -> Survey:
+    """It also finds damage that only a decoder notices. `see` is shown a draft of each frame."""
+    damage, times_s = Damage(), []
+    for frame in read_frames(source, draft=True, damage=damage):
+        times_s.append(frame.time_s)
+        if see:
+            see(frame)
+    return Survey(np.array(times_s), frame._display, damage)
 
 
 @cache
@@ -30,154 +86,81 @@ def _use_one_thread() -> None:
     cv2.setNumThreads(1)
 
 
-class _Display:
-    """How stored pictures become upright ones of the first frame's size."""
-
-    def __init__(self, first: av.VideoFrame) -> None:
-        matrix = first.side_data.get("DISPLAYMATRIX")
-        a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist() if matrix else (1, 0, 0, 0, 1)
-        self.transposed = abs(b) > abs(a)
-        self.step_x, self.step_y = (-1 if value < 0 else 1 for value in ((c, b) if self.transposed else (a, d)))
-        self.as_stored = not self.transposed and self.step_x == self.step_y == 1
-        self.stored_size = (first.width, first.height)
-        self.size = (first.height, first.width) if self.transposed else self.stored_size
-        self.converters: dict[str, VideoReformatter] = {}
-
-    def convert(self, picture: av.VideoFrame, format: str, size: tuple[int, int]) -> np.ndarray:
-        converter = self.converters.setdefault(format, VideoReformatter())
-        return converter.reformat(picture, *size, format, threads=1).to_ndarray()
-
-    def upright(self, image: np.ndarray) -> np.ndarray:
-        if self.as_stored:
-            return image
-        return np.ascontiguousarray(
-            (image.swapaxes(0, 1) if self.transposed else image)[:: self.step_y, :: self.step_x]
-        )
+def _display_of(video: OpenVideo, first: av.VideoFrame) -> Display:
+    pixel_aspect = video.stream.sample_aspect_ratio or video.stream.codec_context.sample_aspect_ratio
+    return Display(first, float(pixel_aspect or 1))
 
 
-@dataclass(frozen=True)
-class Frame:
-    """A decoded picture. It is converted only when, and where, it is asked for."""
-
-    index: int
-    time_s: float
-    _picture: av.VideoFrame
-    _display: _Display
-
-    @property
-    def size(self) -> tuple[int, int]:
-        """Upright width and height."""
-        return self._display.size
-
-    def rgb(self, region: Region | None = None) -> np.ndarray:
-        display, (width, height) = self._display, self.size
-        x0, y0, x1, y1 = region or (0, 0, width, height)
-        if (x1 - x0) * (y1 - y0) < width * height / 2 and self._is_plain() and width % 2 == height % 2 == 0:
-            # Chroma covers pairs of pixels, so the part that is converted starts and ends on even ones.
-            left, top, right, bottom = x0 & ~1, y0 & ~1, (x1 + 1) & ~1, (y1 + 1) & ~1
-            part = display.convert(self._part(left, top, right, bottom), "rgb24", (right - left, bottom - top))
-            return part[y0 - top : y1 - top, x0 - left : x1 - left]
-        return display.upright(display.convert(self._picture, "rgb24", display.stored_size))[y0:y1, x0:x1]
-
-    def thumbnail(self, longer_side: int) -> np.ndarray:
-        """Brightness only, averaged down by a whole factor."""
-        display = self._display
-        grey = self._plane(0) if self._is_plain() else display.convert(self._picture, "gray", display.stored_size)
-        factor = max(1, min(max(grey.shape) // longer_side, *grey.shape))
-        height, width = grey.shape[0] // factor, grey.shape[1] // factor
-        grey = grey[: height * factor, : width * factor]
-        if factor % 2 == 0:  # halving has a fast path
-            grey = cv2.resize(grey, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
-        return display.upright(cv2.resize(grey, (width, height), interpolation=cv2.INTER_AREA))
-
-    def _is_plain(self) -> bool:
-        picture = self._picture
-        same_size = (picture.width, picture.height) == self._display.stored_size
-        return self._display.as_stored and same_size and picture.format.name in _PLANAR_420
-
-    def _plane(self, number: int) -> np.ndarray:
-        plane = self._picture.planes[number]
-        return np.frombuffer(memoryview(plane), np.uint8).reshape(-1, plane.line_size)[: plane.height, : plane.width]
-
-    def _part(self, left: int, top: int, right: int, bottom: int) -> av.VideoFrame:
-        part = av.VideoFrame(right - left, bottom - top, self._picture.format.name)
-        part.colorspace, part.color_range = self._picture.colorspace, self._picture.color_range
-        target = Frame(self.index, self.time_s, part, self._display)
-        for number, scale in enumerate((1, 2, 2)):
-            target._plane(number)[:] = self._plane(number)[
-                top // scale : bottom // scale, left // scale : right // scale
-            ]
-        return part
+def _pictures(video: OpenVideo) -> Generator[Decoded, None, int]:
+    """Returns the number of frames that were lost after the last picture."""
+    ledger = Ledger(video.stream)
+    for packet, stamp_s in video.packets():
+        yield from ledger.decode(packet, stamp_s)
+    yield from ledger.decode(None)
+    if not video.is_cut_off:
+        return ledger.lost_at_end()
+    unread = video.stream.frames - ledger.packets
+    if unread < 0:  # the header has no count, so all that is known is that something is missing
+        return max(ledger.lost_at_end(), 1)
+    return ledger.lost_at_end() + min(unread, limits.FRAMES)
 
 
-@contextmanager
-def _open(source: Source) -> Iterator[tuple[InputContainer, av.VideoStream]]:
+def _frames(
+    pictures: Generator[Decoded, None, int],
+    period_s: float,
+    display_of: Callable[[av.VideoFrame], Display],
+    damage: Damage,
+) -> Iterator[Frame]:
     _use_one_thread()
-    with (
-        errors_about(source, av.FFmpegError, *ZIP_ERRORS),
-        source.open() as file,
-        av.open(file, "r", format=demuxer_for(file), options=_OPTIONS, metadata_errors="ignore") as container,
-    ):
-        stream = container.streams.best("video")
-        if not isinstance(stream, av.VideoStream) or stream.codec_context is None:
-            raise SmarthomeError("it has no video stream that can be decoded")
-        limits.refuse_above(max(stream.width, stream.height), limits.SIDE_PX, "pixels a side")
-        stream.codec_context.thread_count = 1
-        yield container, stream
+    display, last_s, lost_at_end = None, 0.0, 0
+
+    def until_the_end() -> Iterator[Decoded]:
+        nonlocal lost_at_end
+        lost_at_end = yield from pictures
+
+    for index, (item, time_s) in enumerate(clock.timed(deinterlaced(until_the_end()), period_s)):
+        display = display or display_of(item.picture)
+        if item.lost_before:
+            step_s = min(period_s, (time_s - last_s) / (item.lost_before + 1)) if index else period_s
+            damage.lost_s += [time_s - step_s * back for back in range(item.lost_before, 0, -1)]
+        if item.is_spoiled:
+            damage.spoiled_s.append(time_s)
+        last_s = time_s
+        yield Frame(index, time_s, item.picture, display)
+    if display is None:
+        raise SmarthomeError("it has no frames that can be decoded")
+    damage.lost_s += [last_s + period_s * (1 + number) for number in range(lost_at_end)]
 
 
-def _packets(container: InputContainer, stream: av.VideoStream) -> Iterator[av.Packet]:
-    for number, packet in enumerate(container.demux(stream)):
-        limits.refuse_above(number, limits.FRAMES, "frames")
-        if packet.is_corrupt:
-            raise SmarthomeError(f"truncated or damaged at frame {number}")
-        yield packet
+def _skim_folder(source: Source) -> Survey | None:
+    with errors_about(source, cv2.error):
+        folder = FrameFolder(source.path)
+        first = next(folder.pictures(), None)
+        times_s = np.arange(len(folder.files)) / folder.rate
+        if first and not first.lost_before and folder.looks_whole() and clock.are_sound(times_s, 1 / folder.rate):
+            return Survey(times_s, Display(first.picture))
+        return None
 
 
-def _frame_period_s(stream: av.VideoStream) -> float:
-    return 1 / float(stream.guessed_rate or stream.average_rate or 30)
-
-
-def read_frames(source: Source, draft: bool = False) -> Iterator[Frame]:
-    """Every frame, in order, with times that start at 0 and rise. A `draft` is blockier, and a fifth faster."""
-    with _open(source) as (container, stream):
-        if draft:
-            stream.codec_context.options = {"skip_loop_filter": "all"}
-        # AVI has no display times, only a slot for each frame; a dropped frame leaves its slot empty.
-        slots: list[float] | None = [] if container.format.name == "avi" else None
-        display, index, origin_s, time_s = None, 0, 0.0, 0.0
-        for packet in _packets(container, stream):
-            if slots is not None and packet.dts is not None:
-                slots.append(float(packet.dts * packet.time_base))
-            for picture in stream.decode(packet):
-                if picture.is_corrupt:
-                    raise SmarthomeError(f"damaged at frame {index}")
-                stamp_s = slots[index] if slots and index < len(slots) else picture.time
-                if display is None:
-                    display, origin_s = _Display(picture), stamp_s or 0.0
-                elif stamp_s is None or stamp_s - origin_s <= time_s:
-                    time_s += _frame_period_s(stream)
-                else:
-                    time_s = stamp_s - origin_s
-                yield Frame(index, time_s, picture, display)
-                index += 1
-        if display is None:
-            raise SmarthomeError("it has no frames")
-
-
-def scan(source: Source) -> tuple[np.ndarray, tuple[int, int]]:
-    """Frame times and upright size, at the cost of decoding only the first frame."""
-    stamps, display = [], None
-    with _open(source) as (container, stream):
-        for packet in _packets(container, stream):
-            if display is None and (pictures := stream.decode(packet)):
-                display = _Display(pictures[0])
-            if packet.size and not packet.is_discard:
-                stamp = packet.dts if container.format.name == "avi" else packet.pts
-                stamps.append(np.nan if stamp is None else float(stamp * packet.time_base))
-        if display is None or not stamps:
-            raise SmarthomeError("it has no frames")
-        times_s = np.sort(stamps)
-        if not (np.diff(times_s, prepend=-np.inf) > 0).all():
-            times_s = np.arange(len(stamps)) * _frame_period_s(stream)
-    return times_s - times_s[0], display.size
+def _skim_file(source: Source) -> Survey | None:
+    """From the packets alone. None wherever there is a sign that they may not be one for each frame."""
+    first, stamps_s = None, []
+    with open_file(source) as video:
+        ledger, is_whole_frame, period_s = Ledger(video.stream), whole_frame_test(video.stream), video.period_s
+        if video.is_cut_off:
+            return None
+        for packet, stamp_s in video.packets():
+            if stamp_s is None or packet.is_corrupt or not is_whole_frame(packet):
+                return None
+            if not packet.is_discard:
+                stamps_s.append(stamp_s)
+            first = first or next(iter(ledger.decode(packet, stamp_s)), None)
+        if video.is_cut_off or not first or first.lost_before or first.is_spoiled or first.picture.interlaced_frame:
+            return None
+        display = _display_of(video, first.picture)
+    order = np.argsort(stamps_s, kind="stable")
+    times_s = np.array(stamps_s)[order]
+    is_in_order = np.abs(order - np.arange(len(order))).max(initial=0) <= MOST_REORDERED
+    if not len(times_s) or times_s[0] != first.stamp_s or not is_in_order or not clock.are_sound(times_s, period_s):
+        return None
+    return Survey(times_s - times_s[0], display)

@@ -51,7 +51,7 @@ def test_a_clip_with_nobody_keeps_the_whole_frame_and_is_flagged():
 def test_segments_are_cropped_on_their_own_spans_in_one_pass(monkeypatch):
     block_clip("a", WALK)
     passes, read = [], decoding.read_frames
-    monkeypatch.setattr(decoding, "read_frames", lambda source: passes.append(source) or read(source))
+    monkeypatch.setattr(decoding, "read_frames", lambda source, **how: passes.append(source) or read(source, **how))
     prep("crops", *clip_list("id,label,video,start_s,end_s", "x,a,a.mp4,0,0.25", "y,b,a.mp4,0.2,1"), "--boxes", "boxes")
     clips = open_shards("shards/own/crops/full")
     assert [(len(clip.times_s), clip.windows[0].tolist()) for clip in clips.values()] == [

@@ -170,7 +170,7 @@ def test_a_bad_video_does_not_stop_the_others_and_an_unplugged_disk_loses_nothin
     Path("c.mp4").write_text("junk")
     shutil.copy("boxes/a.json", "boxes/c.json")
     options = [*clip_list("label,video", *(f"x,{name}.mp4" for name in "abc")), "--boxes", "boxes"]
-    assert "c.mp4: not an MP4" in prep("crops", *options, status=1).stderr
+    assert "c.mp4: not a video" in prep("crops", *options, status=1).stderr
     clips = open_shards("shards/own/crops/full")
     stored = {name: clip.stored for name, clip in clips.items()}
     assert list(stored) == ["a", "b"]

@@ -1,3 +1,4 @@
+import io
 import socket
 import struct
 from fractions import Fraction
@@ -11,8 +12,12 @@ import pytest
 from smarthome.data_manifests import SmarthomeError
 from smarthome.preprocess import open_shards
 from smarthome.preprocess.io.sources import Source
-from smarthome.preprocess.video.decoding import read_frames, scan
-from tests.helpers import block_frames, clip_list, prep, psnr
+from smarthome.preprocess.video.containers import is_video
+from smarthome.preprocess.video.decoding import decode, read_frames, scan
+from smarthome.preprocess.video.opening import open_stream
+from tests.helpers import clip_list, prep, psnr
+
+from .footage import read_all, walking, write
 
 KINDS = {
     "a.mp4": ("libx264", "yuv420p", {"movflags": "faststart"}),
@@ -22,42 +27,43 @@ KINDS = {
     "a.mkv": ("ffv1", "yuv444p", {}),
     "a.webm": ("libvpx-vp9", "yuv420p", {}),
     "live.webm": ("libvpx", "yuv420p", {"live": "1"}),
+    "a.ts": ("libx264", "yuv420p", {}),
+    "a.mts": ("libx264", "yuv420p", {"mpegts_m2ts_mode": "1"}),
+    "a.mpg": ("mpeg2video", "yuv420p", {}),
+    "h264.vob": ("libx264", "yuv420p", {}),
+    "a.flv": ("libx264", "yuv420p", {}),
+    "a.wmv": ("wmv2", "yuv420p", {}),
+    "a.h264": ("libx264", "yuv420p", {}),
+    "a.h265": ("libx265", "yuv420p", {}),
+    "a.gif": ("gif", "rgb8", {}),
+    "xvid.avi": ("mpeg4", "yuv420p", {}),
 }
 
 
-def write(name, images, codec="libx264", pixels="yuv420p", options=None, times_ms=None):
-    with av.open(name, "w", options=options) as container:
-        stream = container.add_stream(codec, 20)
-        stream.height, stream.width, stream.pix_fmt = *images[0].shape[:2], pixels
-        if times_ms:
-            stream.codec_context.time_base = Fraction(1, 1000)
-        for number, image in enumerate(images):
-            picture = av.VideoFrame.from_ndarray(image, "rgb24")
-            picture.pts = times_ms[number] if times_ms else number
-            container.mux(stream.encode(picture))
-        container.mux(stream.encode())
-    return Source(Path(name))
-
-
-def walking(count=20, size=(160, 120)):
-    return list(block_frames([(5 * n, 10) for n in range(count)], size))
-
-
 @pytest.mark.parametrize("name", KINDS)
-def test_every_container_gives_its_frames_in_order_and_a_truncated_one_is_an_error(name):
+def test_every_container_gives_its_frames_in_order(name):
     images = walking()
     source = write(name, images, *KINDS[name])
-    frames = list(read_frames(source))
-    assert len(frames) == 20 and min(psnr(frame.rgb(), image) for frame, image in zip(frames, images)) > 28
-    np.testing.assert_allclose(
-        [[frame.time_s for frame in frames], scan(source)[0]], [np.arange(20) / 20] * 2, atol=1e-6
-    )
-    whole = source.path.read_bytes()
-    for share in (0.5, 0.8, 0.97):
-        source.path.write_bytes(whole[: int(share * len(whole))])
-        for read in (scan, lambda source: list(read_frames(source))):
-            with pytest.raises(SmarthomeError, match=name):
-                read(source)
+    frames, times_s, damage = read_all(source)
+    least_db = 19 if name == "a.gif" else 28  # it has few colours
+    assert len(frames) == 20 and min(psnr(frame.rgb(), image) for frame, image in zip(frames, images)) > least_db
+    np.testing.assert_allclose(times_s, np.arange(20) / 20, atol=1e-6)
+    assert is_video(source.path) and not damage.frames_in()
+
+
+def test_a_container_is_told_by_its_content():
+    write("a.mxf", walking(), "mpeg2video", rate=25).path.rename("recorder.mp4")
+    assert len(read_all(Source(Path("recorder.mp4")))[0]) == 20
+
+
+def test_a_pipe_is_decoded_as_its_file_is():
+    class Pipe:
+        def __init__(self, content):
+            self.read = io.BytesIO(content).read
+
+    source = write("a.ts", walking())
+    with open_stream(Pipe(source.path.read_bytes())) as video:
+        assert [frame.time_s for frame in decode(video)] == scan(source)[0].tolist()
 
 
 def test_uneven_timestamps_are_kept():
@@ -141,6 +147,7 @@ def test_real_phone_videos_come_out_upright_with_their_true_frame_count(real, na
         ["no-person"],
     )
     theirs = cv2.VideoCapture(str(path)).read()[1]  # OpenCV applies the tag too, but treats HDR colours differently
+    assert "hdr" not in name or (frame.rgb().max() > 245 and (frame.rgb() == 255).mean() < 0.01)  # bright, not clipped
     assert np.corrcoef(frame.rgb()[..., 1].ravel(), theirs[..., 1].ravel())[0, 1] > 0.95
 
 
@@ -151,7 +158,24 @@ def test_a_playlist_in_disguise_cannot_make_the_decoder_open_a_url(text):
     with socket.create_server(("127.0.0.1", 0)) as server:
         server.setblocking(False)
         Path("a.mp4").write_text(text.format(f"http://127.0.0.1:{server.getsockname()[1]}/a.ts"))
-        with pytest.raises(SmarthomeError, match="not an MP4"):
+        with pytest.raises(SmarthomeError, match="not a video"):
             list(read_frames(Source(Path("a.mp4"))))
         with pytest.raises(BlockingIOError):
             server.accept()
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("list.ts", "ffconcat version 1.0\nfile other.ts\n"),
+        ("list.m3u8", "#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\nother.ts\n#EXT-X-ENDLIST\n"),
+        ("%d.png", "no picture"),
+        ("notes.txt", "Some notes.\n" * 200),
+    ],
+)
+def test_a_file_never_stands_for_another(name, text):
+    write("other.ts", walking())
+    cv2.imwrite("1.png", walking(1)[0])
+    Path(name).write_text(text)
+    with pytest.raises(SmarthomeError, match="not a video"):
+        scan(Source(Path(name)))

@@ -23,21 +23,24 @@ class GivenBoxes(Backend):
     file_kind: ClassVar[str]
 
     @abstractmethod
-    def read(self, file: Source, frames: int) -> dict[int, np.ndarray]:
-        """Rows of x0, y0, x1, y1, score, by frame."""
+    def read(self, file: Source, video: decoding.Survey) -> dict[int, np.ndarray]:
+        """Rows of x0, y0, x1, y1, score, by frame, in the pixels of the frames."""
+
+    def boxes_in(self, video: decoding.Survey, companion: Source) -> Detections:
+        """Without motion."""
+        with errors_about(companion):
+            return collect(video.times_s, video.display.size, self.read(companion, video))
 
     def detect(
         self, video: Source, companion: Source | None, settings: DetectionSettings, resources: Resources
     ) -> Detections:
         if companion is None:
             raise SmarthomeError(f"{video}: has no {self.file_kind} file")
-        times_s, size = decoding.scan(video)
-        with errors_about(companion):
-            found = self.read(companion, len(times_s))
-        detections = collect(times_s, size, found)
+        detections = self.boxes_in(decoding.survey(video), companion)
         if not loses_someone(detections):
             return detections  # so the video need not be decoded at all
         motion = MotionLog()
-        for frame in decoding.read_frames(video, draft=True):
-            motion.see(frame)
+        decoded = decoding.survey_by_decoding(video, motion.see)
+        if not np.array_equal(decoded.times_s, detections.times_s):
+            detections = self.boxes_in(decoded, companion)
         return replace(detections, motion=motion.rows())

@@ -8,6 +8,7 @@ from smarthome.preprocess.detection.box_files import box_file_for, find_box_file
 from smarthome.preprocess.detection.settings import DetectionSettings
 from smarthome.preprocess.io.resources import Resources
 from smarthome.preprocess.io.sources import Source
+from smarthome.preprocess.video.decoding import Survey
 
 from .given import GivenBoxes
 
@@ -25,11 +26,17 @@ class ImportedBoxes(GivenBoxes):
         files = find_box_files(resources.boxes) if resources.boxes else {}
         return [recording.video and box_file_for(files, recording.id, recording.video) for recording in recordings]
 
-    def read(self, file: Source, frames: int) -> dict[int, np.ndarray]:
-        found = read_boxes(file)
-        if max(found, default=0) >= frames + _SPARE_FRAMES:
-            raise SmarthomeError(f"has boxes up to frame {max(found)}, but its video has {frames} frames")
-        return {frame: rows for frame, rows in found.items() if frame < frames}
+    def read(self, file: Source, video: Survey) -> dict[int, np.ndarray]:
+        found, frames = read_boxes(file), len(video.times_s)
+        numbers, last = np.arange(frames), max(found, default=0)
+        lost_so_far = np.searchsorted(video.damage.lost_s, video.times_s)
+        if last + 1 - frames > lost_so_far[-1] / 2:  # it counts the lost frames too, as if made from a sound copy
+            numbers += lost_so_far
+        if last >= frames + len(video.damage.lost_s) + _SPARE_FRAMES and not video.damage.is_cut_off:
+            raise SmarthomeError(f"has boxes up to frame {last}, but its video has {frames} frames")
+        rows = np.concatenate([np.empty((0, 5)), *found.values()])
+        scale = np.r_[np.tile(video.display.scale_for(rows[:, :4]), 2), 1]
+        return {frame: found[number] * scale for frame, number in enumerate(numbers.tolist()) if number in found}
 
 
 IMPORTED_BOXES = ImportedBoxes("imported")

@@ -9,6 +9,7 @@ from smarthome.preprocess.detection.settings import DetectionSettings, DetectorO
 from smarthome.preprocess.io.resources import Resources
 from smarthome.preprocess.io.sources import Source
 from smarthome.preprocess.skeletons.readers import read_skeleton
+from smarthome.preprocess.video.decoding import Survey
 
 from .given import GivenBoxes
 
@@ -26,7 +27,8 @@ class JointBoxes(GivenBoxes):
     def companions(self, recordings: list[Recording], resources: Resources) -> list[Source | None]:
         return [recording.skeleton for recording in recordings]
 
-    def read(self, file: Source, frames: int) -> dict[int, np.ndarray]:
+    def read(self, file: Source, video: Survey) -> dict[int, np.ndarray]:
+        frames = len(video.times_s)
         skeleton = read_skeleton(file)[0]
         if skeleton.joints_px is None:
             raise SmarthomeError("has no 2D joints, which --detector pose needs")
@@ -34,6 +36,7 @@ class JointBoxes(GivenBoxes):
             return {frame: np.empty((0, 5)) for frame in range(frames)}
         # The two may differ in length, so they are aligned by relative time.
         pixels = skeleton.joints_px[np.linspace(0, len(skeleton.times_s) - 1, frames).round().astype(int)]
+        pixels = pixels * video.display.scale_for(pixels)
         tight = np.concatenate([np.fmin.reduce(pixels, 2), np.fmax.reduce(pixels, 2)], -1)  # (frames, persons, 4)
         scores = np.full((*tight.shape[:2], 1), _BYSTANDER_SCORE)
         scores[:, 0] = _ACTOR_SCORE

@@ -1,0 +1,125 @@
+"""A decoded picture, as a player shows it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import av
+import cv2
+import numpy as np
+from av.video.reformatter import VideoReformatter
+
+from .hdr import is_hdr, tone_mapped
+
+Region = tuple[int, int, int, int]  # x0, y0, x1, y1
+_PLANAR_420 = ("yuv420p", "yuvj420p")
+_SQUARE_ENOUGH = 0.01  # scaling to an even size leaves pixels this far from square
+_MOST_SHARE = 2  # of the picture: estimates stray outside it
+_MOST_STRETCH = 4  # a tag beyond this is nonsense
+
+
+class Display:
+    """How stored pictures become upright ones with square pixels, all of the first frame's size."""
+
+    def __init__(self, first: av.VideoFrame, pixel_aspect: float = 1.0) -> None:
+        matrix = first.side_data.get("DISPLAYMATRIX")
+        a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist() if matrix else (1, 0, 0, 0, 1)
+        self.transposed = abs(b) > abs(a)
+        self.step_x, self.step_y = (-1 if value < 0 else 1 for value in ((c, b) if self.transposed else (a, d)))
+        self.as_stored = not self.transposed and self.step_x == self.step_y == 1
+
+        is_stretched = abs(pixel_aspect - 1) > _SQUARE_ENOUGH and 1 / _MOST_STRETCH <= pixel_aspect <= _MOST_STRETCH
+        width = max(1, round(first.width * pixel_aspect)) if is_stretched else first.width
+        self.shown_size = (width, first.height)  # before it is turned upright
+        self.size = (first.height, width) if self.transposed else self.shown_size
+        # Upright but not stretched, which is how OpenCV and most other readers give it.
+        self.unstretched_size = (first.height, first.width) if self.transposed else (first.width, first.height)
+        self.is_retouched = is_stretched or is_hdr(first) or first.interlaced_frame
+        self.converters: dict[str, VideoReformatter] = {}
+
+    def scale_for(self, points: np.ndarray) -> np.ndarray:
+        """The x and y factors that bring another tool's points, (..., 2), to the pixels of the frames.
+
+        Such tools give shares of the picture, or pixels as they are stored. Points beyond those were already stretched.
+        """
+        points = points.reshape(-1, 2)
+        points = points[np.isfinite(points).all(1)]
+        if not len(points):
+            return np.ones(2)
+        if np.abs(points).max() <= _MOST_SHARE:
+            return np.array(self.size, float)
+        stretch = np.divide(self.size, self.unstretched_size)
+        beyond = np.percentile(points, 99, axis=0) > np.multiply(self.unstretched_size, 1.1)
+        return np.ones(2) if (beyond & (stretch > 1)).any() else stretch
+
+    def convert(self, picture: av.VideoFrame, format: str, size: tuple[int, int]) -> np.ndarray:
+        converter = self.converters.setdefault(format, VideoReformatter())
+        return converter.reformat(picture, *size, format, threads=1).to_ndarray()
+
+    def upright(self, image: np.ndarray) -> np.ndarray:
+        if self.as_stored:
+            return image
+        return np.ascontiguousarray(
+            (image.swapaxes(0, 1) if self.transposed else image)[:: self.step_y, :: self.step_x]
+        )
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A decoded picture. It is converted only when, and where, it is asked for."""
+
+    index: int
+    time_s: float
+    _picture: av.VideoFrame
+    _display: Display
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """Width and height as a player shows it: upright, and in square pixels."""
+        return self._display.size
+
+    def rgb(self, region: Region | None = None) -> np.ndarray:
+        display, (width, height) = self._display, self.size
+        x0, y0, x1, y1 = region or (0, 0, width, height)
+        if (x1 - x0) * (y1 - y0) < width * height / 2 and self._is_plain() and width % 2 == height % 2 == 0:
+            # Chroma covers pairs of pixels, so the part that is converted starts and ends on even ones.
+            left, top, right, bottom = x0 & ~1, y0 & ~1, (x1 + 1) & ~1, (y1 + 1) & ~1
+            part = display.convert(self._part(left, top, right, bottom), "rgb24", (right - left, bottom - top))
+            return part[y0 - top : y1 - top, x0 - left : x1 - left]
+        return display.upright(display.convert(self._in_standard_range, "rgb24", display.shown_size))[y0:y1, x0:x1]
+
+    def thumbnail(self, longer_side: int) -> np.ndarray:
+        """Brightness only, averaged down by a whole factor."""
+        display = self._display
+        picture = self._in_standard_range
+        grey = self._plane(0) if self._is_plain() else display.convert(picture, "gray", display.shown_size)
+        factor = max(1, min(max(grey.shape) // longer_side, *grey.shape))
+        height, width = grey.shape[0] // factor, grey.shape[1] // factor
+        grey = grey[: height * factor, : width * factor]
+        if factor % 2 == 0:  # halving has a fast path
+            grey = cv2.resize(grey, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+        return display.upright(cv2.resize(grey, (width, height), interpolation=cv2.INTER_AREA))
+
+    @cached_property
+    def _in_standard_range(self) -> av.VideoFrame:
+        if not is_hdr(self._picture):
+            return self._picture
+        return tone_mapped(self._picture, self._display.converters.setdefault("hdr", VideoReformatter()))
+
+    def _is_plain(self) -> bool:
+        picture = self._picture
+        same_size = (picture.width, picture.height) == self._display.shown_size
+        return self._display.as_stored and same_size and picture.format.name in _PLANAR_420 and not is_hdr(picture)
+
+    def _plane(self, number: int) -> np.ndarray:
+        plane = self._picture.planes[number]
+        return np.frombuffer(memoryview(plane), np.uint8).reshape(-1, plane.line_size)[: plane.height, : plane.width]
+
+    def _part(self, left: int, top: int, right: int, bottom: int) -> av.VideoFrame:
+        part = av.VideoFrame(right - left, bottom - top, self._picture.format.name)
+        part.colorspace, part.color_range = self._picture.colorspace, self._picture.color_range
+        target = Frame(self.index, self.time_s, part, self._display)
+        for number, scale in enumerate((1, 2, 2)):
+            target._plane(number)[:] = self._plane(number)[
+                top // scale : bottom // scale, left // scale : right // scale
+            ]
+        return part
