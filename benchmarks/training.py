@@ -15,15 +15,16 @@ from torch.utils.data import DataLoader
 
 from smarthome.training import ClipDataset
 from smarthome.training.engine.distributed import Cluster, choose_device
-from smarthome.training.engine.loop import Execution, Trainer
-from smarthome.training.engine.plan import Plan, Wish, make_plan
+from smarthome.training.engine.execution import Execution
+from smarthome.training.engine.loop import Trainer
+from smarthome.training.engine.plan import Plan, RunOptions, make_plan
 from smarthome.training.runs.checkpoints import build_network
 from smarthome.training.tasks.classification import Classification
 from smarthome.training.zoo import MODELS
 
 from .measuring import CORES, PREP, machine, measure
 
-CLASSIFIERS = [name for name, model in MODELS.items() if not model.finds_segments and name != "custom"]
+CLASSIFIERS = [name for name, spec in MODELS.items() if not spec.finds_segments and not spec.takes_user_code]
 _WARM_UP = 4
 
 
@@ -67,22 +68,22 @@ def plain(plan: Plan, network: torch.nn.Module, execution: Execution, steps: int
         for key in ("frames", "video_frames", "frame_stride", "size")
         if key in plan.config.recipe
     }
-    folders = {clips.header.stage: clips.folder for clips in plan.split.sets}
+    folders = {name: stored.folder for name, stored in plan.split.sets.items()}
     dataset = ClipDataset(protocol="cs", part="train", augment=True, **folders, **options)
     order = np.random.default_rng(0).integers(len(dataset), size=(_WARM_UP + steps) * batch).tolist()
     loader = iter(
         DataLoader(dataset, batch, sampler=order, num_workers=execution.workers, pin_memory=device.type == "cuda")
     )
-    optimiser = torch.optim.SGD(network.to(device).train().parameters(), 1e-4, momentum=0.9)
+    optimizer = torch.optim.SGD(network.to(device).train().parameters(), 1e-4, momentum=0.9)
 
     def run(batches: Iterator[dict[str, torch.Tensor]]) -> None:
         for sample in batches:
             output = network(*(sample[key].to(device).contiguous() for key in sample if key not in ("id", "label")))
             logits, penalty = output if isinstance(output, tuple) else (output, torch.zeros(()))
             logits = logits.reshape(batch, -1, logits.shape[-1]).mean(1)
-            optimiser.zero_grad()
+            optimizer.zero_grad()
             (torch.nn.functional.cross_entropy(logits, sample["label"].to(device)) + penalty.mean()).backward()
-            optimiser.step()
+            optimizer.step()
 
     run(islice(loader, _WARM_UP))
     started = now(device)
@@ -109,7 +110,7 @@ def main(models: tuple[str, ...], recipe: str | None, steps: int, compiled: bool
         print("model     recipe   batch  ours clips/s  on data  plain clips/s  ratio")
         for name in models or CLASSIFIERS:
             chosen = recipe if recipe in MODELS[name].recipes else "default"
-            plan = make_plan(Wish(model=name, split="cs", shards=where[3], recipe=chosen))
+            plan = make_plan(RunOptions(model=name, split="cs", shards=where[3], recipe=chosen))
             network = build_network(plan.config, plan.recipe)
             plain_rate = plain(plan, copy.deepcopy(network), execution, steps)
             rate, waiting = ours(plan, network, execution, steps)

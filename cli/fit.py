@@ -3,33 +3,51 @@
 import logging
 import shlex
 import sys
-from dataclasses import fields
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, get_args
 
 import click
 
-from smarthome.training.zoo import MODELS
-from smarthome.training.zoo.recipes import RecipeError
+from smarthome.preprocess.stages.workspace import Workspace
+from smarthome.training.zoo.i3d import Backbone
+from smarthome.training.zoo.recipes import field_names
+from smarthome.training.zoo.spec import ModelSpec, UserCode
 
-from .common import PATH, Decorator, dataset_options, device_option, together
+from .common import PATH, Decorator, device_option, option_group, together, workspace_options
 
-if TYPE_CHECKING:
-    from smarthome.training.engine.distributed import Cluster
-    from smarthome.training.engine.loop import Execution
+
+@dataclass(frozen=True, kw_only=True)
+class DeviceOptions:
+    device: str
+    micro_batch: int | None
+
+
+device_options = option_group(
+    "hardware",
+    DeviceOptions,
+    device_option,
+    click.option(
+        "--micro-batch",
+        type=click.IntRange(1),
+        help="Clips on a device at a time. The effective batch does not change.",
+    ),
+)
 
 # Recipe fields that have an option of their own.
-_SHORTCUTS: dict[str, dict[str, Any]] = {
-    "epochs": {"type": click.IntRange(1), "help": "Also for any branch that is trained first."},
-    "skeletons": {"metavar": "SET", "help": "The skeletons set.  [default: the recipe's, or the only one]"},
-    "crops": {"metavar": "SET", "help": "The crops set.  [default: the recipe's, or the only one]"},
-    "backbone": {"type": click.Choice(["inception", "resnet18", "resnet50"])},
-    "distances": {"is_flag": True, "default": None, "help": "Append the hand-to-hand and hand-to-head distances."},
-    "frozen": {"default": None, "help": "Whether the video branch is left as it is, or trained with the attention."},
+_SHORTCUTS: dict[str, Decorator] = {
+    "epochs": click.option("--epochs", type=click.IntRange(1), help="Also for any branch that is trained first."),
+    "backbone": click.option("--backbone", type=click.Choice(get_args(Backbone))),
+    "distances": click.option(
+        "--distances", is_flag=True, default=None, help="Append the hand-to-hand and hand-to-head distances."
+    ),
+    "frozen": click.option(
+        "--frozen/--jointly",
+        default=None,
+        help="Whether the video branch is left as it is, or trained with the attention.",
+    ),
 }
-micro_batch_option = click.option(
-    "--micro-batch", type=click.IntRange(1), help="Clips on a device at a time. The effective batch does not change."
-)
 
 
 def _pairs(_context: click.Context, _parameter: click.Parameter, items: tuple[str, ...]) -> dict[str, str]:
@@ -38,95 +56,106 @@ def _pairs(_context: click.Context, _parameter: click.Parameter, items: tuple[st
     return {key.strip(): value.strip() for key, _, value in (item.partition("=") for item in items)}
 
 
-def command_for(name: str) -> click.Command:
-    model = MODELS[name]
-    own_fields = {field.name for field in fields(model.recipes["default"])}
-    is_custom = "inputs" in own_fields
-    shortcuts = [key for key in _SHORTCUTS if key in own_fields and not (is_custom and key == "backbone")]
-    options: list[Decorator] = [
-        dataset_options(),
-        click.option("--split", required=True, metavar="NAME", help="The protocol, such as cs."),
-        click.option("--run", "folder", type=PATH, help="The run folder.  [default: runs/DATASET-MODEL-SPLIT]"),
-        click.option("--recipe", type=click.Choice(list(model.recipes)), default="default"),
-        click.option(
-            "--set", "changes", multiple=True, metavar="KEY=VALUE", callback=_pairs, help="Change a recipe field."
-        ),
-        click.option("--seed", type=click.IntRange(0, 2**32), default=0),
-        *(
-            click.option("--frozen/--jointly" if key == "frozen" else f"--{key}", **_SHORTCUTS[key])
-            for key in shortcuts
-        ),
-        *(
-            click.option(f"--{key}", type=PATH, metavar="RUN", help=f"A finished {b.model} run.")
-            for key, b in model.branches.items()
-            if not b.needed_if
-        ),
-        device_option,
-        micro_batch_option,
-        click.option("--compile", is_flag=True, help="Use torch.compile."),
-        click.option("--tensorboard", is_flag=True, help="Also write TensorBoard logs."),
-        click.option("--overwrite", is_flag=True, help="Replace a run that has other settings."),
-    ]
-    if is_custom:
-        options.append(click.argument("custom", metavar="FILE.py:CLASS"))
-    elif "backbone" in own_fields:
-        options.append(
-            click.option("--init", metavar="FILE|random", help="The backbone's first weights.  [default: download]")
+def _show_recipes(spec: ModelSpec[Any], context: click.Context, _parameter: click.Parameter, wanted: bool) -> None:
+    if wanted:
+        from smarthome.reports.results import describe_recipes
+
+        click.echo(describe_recipes(spec))
+        context.exit()
+
+
+def _options_of(spec: ModelSpec[Any]) -> list[Decorator]:
+    """Those that only some models have."""
+    fields = field_names(type(spec.recipes["default"]))
+    options = [option for field, option in _SHORTCUTS.items() if field in fields]
+    for name in spec.modalities:
+        text = f"The {name} set.  [default: the recipe's, or the only one]"
+        options.append(click.option(f"--{name}", metavar="SET", help=text))
+    for name, branch in spec.branches.items():
+        if branch.needed_if is None:
+            options.append(
+                click.option(f"--{name}", type=PATH, metavar="RUN", help=f"A finished {branch.model.name} run.")
+            )
+    if spec.starts_pretrained:
+        text = "The backbone's first weights.  [default: download]"
+        options.append(click.option("--init", metavar="FILE|random", help=text))
+    if spec.takes_user_code:
+        options.append(click.argument("code", metavar="FILE.py:CLASS"))
+    return options
+
+
+def command_for(spec: ModelSpec[Any]) -> click.Command:
+    @click.command(spec.name, help=spec.summary)
+    @workspace_options()
+    @click.option("--split", required=True, metavar="NAME", help="The protocol, such as cs.")
+    @click.option("--run", "folder", type=PATH, help="The run folder.  [default: runs/DATASET-MODEL-SPLIT]")
+    @click.option("--recipe", type=click.Choice(list(spec.recipes)), default="default")
+    @click.option(
+        "--set", "overrides", multiple=True, metavar="KEY=VALUE", callback=_pairs, help="Change a recipe field."
+    )
+    @click.option(
+        "--show-recipes",
+        is_flag=True,
+        is_eager=True,
+        expose_value=False,
+        callback=partial(_show_recipes, spec),
+        help="List the fields with their value in each recipe, and exit.",
+    )
+    @click.option("--seed", type=click.IntRange(0, 2**32), default=0)
+    @together(*_options_of(spec))
+    @device_options
+    @click.option("--compile", is_flag=True, help="Use torch.compile.")
+    @click.option("--tensorboard", is_flag=True, help="Also write TensorBoard logs.")
+    @click.option("--overwrite", is_flag=True, help="Replace a run that has other settings.")
+    def train(
+        workspace: Workspace,
+        split: str,
+        folder: Path | None,
+        recipe: str,
+        overrides: dict[str, str],
+        seed: int,
+        hardware: DeviceOptions,
+        compile: bool,
+        tensorboard: bool,
+        overwrite: bool,
+        init: str | None = None,
+        code: str | None = None,
+        **by_name: Any,  # the options that are named for a recipe field or a branch
+    ) -> None:
+        from smarthome.reports.results import describe_run
+        from smarthome.reports.run_report import write_report
+        from smarthome.training.engine.distributed import process_group
+        from smarthome.training.engine.execution import Execution, share_cores
+        from smarthome.training.engine.fit import fit
+        from smarthome.training.engine.plan import RunOptions, make_plan
+
+        named = {name: value for name, value in by_name.items() if value is not None}
+        options = RunOptions(
+            model=spec.name,
+            split=split,
+            dataset=workspace.dataset,
+            shards=workspace.shards,
+            recipe=recipe,
+            overrides=overrides | {name: value for name, value in named.items() if name not in spec.branches},
+            seed=seed,
+            folder=folder,
+            init=init,
+            branch_runs={name: value for name, value in named.items() if name in spec.branches},
+            user_code=None if code is None else UserCode.parse(code),
+            command=shlex.join(["smarthome-train", *sys.argv[1:]]),
         )
+        with process_group(hardware.device, folder.parent if folder else Path("runs")) as cluster:
+            if cluster.rank:
+                logging.getLogger("smarthome").setLevel(logging.ERROR)
+            execution = Execution(
+                cluster,
+                micro_batch=hardware.micro_batch,
+                workers=share_cores(cluster, workspace.jobs),
+                compile=compile,
+                tensorboard=tensorboard,
+            )
+            runs = fit(make_plan(options), execution, overwrite, on_finish=write_report)
+            if cluster.rank == 0:
+                click.echo("\n".join(describe_run(run, run.metrics) for run in runs))
 
-    def train(**given: Any) -> None:
-        given["changes"] |= {key: given[key] for key in shortcuts if given[key] is not None}
-        if is_custom and not given["custom"].rpartition(":")[0].endswith(".py"):
-            raise click.UsageError(f"{given['custom']} is not FILE.py:CLASS")
-        try:
-            _train(name, given)
-        except RecipeError as error:
-            raise click.UsageError(str(error)) from error
-
-    return click.command(name, help=model.summary)(together(*options)(train))
-
-
-def execution_from(given: dict[str, Any], cluster: "Cluster") -> "Execution":
-    import joblib
-    import torch
-
-    from smarthome.training.engine.loop import Execution
-
-    cores = max(1, (given["jobs"] or joblib.cpu_count()) // cluster.local_size)
-    on_gpu = cluster.device.type != "cpu"
-    if given["jobs"] and not on_gpu:
-        torch.set_num_threads(cores)
-    # On a CPU the network needs every core, and reading takes little beside it.
-    workers = min(cores - 1, 12) if on_gpu else 0
-    return Execution(
-        cluster, given["micro_batch"], workers, given.get("compile", False), given.get("tensorboard", False)
-    )
-
-
-def _train(name: str, given: dict[str, Any]) -> None:
-    from smarthome.reports.results import describe_run
-    from smarthome.reports.run_report import write_report
-    from smarthome.training.engine.distributed import joined
-    from smarthome.training.engine.fit import fit
-    from smarthome.training.engine.plan import Wish, make_plan
-    from smarthome.training.runs.folder import Run
-
-    wish = Wish(
-        model=name,
-        branch_runs={key: given[key] for key in MODELS[name].branches if given.get(key)},
-        command=shlex.join(["smarthome-train", *sys.argv[1:]]),
-        **{
-            key: given[key]
-            for key in ("split", "dataset", "shards", "recipe", "changes", "seed", "folder", "init", "custom")
-            if key in given
-        },
-    )
-    with joined(given["device"], (wish.folder or Path("runs", "any")).parent) as cluster:
-        if cluster.rank:
-            logging.getLogger("smarthome").setLevel(logging.ERROR)
-        plan = make_plan(wish)
-        run = fit(plan, execution_from(given, cluster), given["overwrite"], write_report)
-        if cluster.rank == 0:
-            for each in [*(Run(branch.folder) for branch in plan.branches.values()), run]:
-                if each.finished:
-                    click.echo(describe_run(each, each.metrics))
+    return train

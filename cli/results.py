@@ -1,22 +1,16 @@
 """The commands of smarthome-train that work on finished runs."""
 
 from pathlib import Path
-from typing import Any
 
 import click
 from click.core import ParameterSource
 
-from .common import (
-    PATH,
-    FiniteRange,
-    dataset_options,
-    device_option,
-    echo_json,
-    json_option,
-    reading_options,
-    resource_options,
-)
-from .fit import execution_from, micro_batch_option
+from smarthome.preprocess.io.resources import Resources
+from smarthome.preprocess.skeletons.settings import ReadingOptions
+from smarthome.preprocess.stages.workspace import Workspace
+
+from .common import PATH, FiniteRange, echo_json, json_option, reading_options, resource_options, workspace_options
+from .fit import DeviceOptions, device_options
 
 _run_argument = click.argument("folder", metavar="RUN", type=PATH)
 _trust_option = click.option("--trust-code", is_flag=True, help="Run the Python file in a custom model's run folder.")
@@ -30,42 +24,44 @@ _confidence_option = click.option(
 
 @click.command()
 @_run_argument
-@dataset_options(default=None)
+@workspace_options(default=None)
 @click.option(
     "--timeline", is_flag=True, help="Slide a skeleton classifier along untrimmed recordings, and give its mAP."
 )
 @_confidence_option
-@device_option
-@micro_batch_option
+@device_options
 @_trust_option
 @json_option
 def evaluate(
-    folder: Path, timeline: bool, min_confidence: float, trust_code: bool, as_json: bool, **given: Any
+    folder: Path,
+    workspace: Workspace,
+    timeline: bool,
+    min_confidence: float,
+    hardware: DeviceOptions,
+    trust_code: bool,
+    as_json: bool,
 ) -> None:
     """Score a run's weights again on its held-out clips. The data is looked for where the run found it."""
+    from smarthome.inference.evaluation import require_slidable, score_held_out, score_sliding
     from smarthome.inference.predictor import Predictor
-    from smarthome.inference.timeline import score_sliding
     from smarthome.reports.results import describe_run
-    from smarthome.training.engine.distributed import joined
+    from smarthome.training.engine.distributed import process_group
+    from smarthome.training.engine.execution import Execution, share_cores
     from smarthome.training.runs.folder import Run
-    from smarthome.training.tasks.evaluation import assess, split_of, task_for
+    from smarthome.training.tasks.evaluation import split_of
 
     run = Run(folder).require_finished()
-    if timeline and (run.config.crops or run.config.anchors_s):
-        raise click.UsageError("--timeline scores skeleton classifiers; a segments run is scored by mAP without it")
-    named = click.get_current_context().get_parameter_source("shards") != ParameterSource.DEFAULT
-    split = split_of(
-        run, given["dataset"], given["shards"] if named or not Path(run.config.origin.shards).exists() else None
-    )
-    with joined(given["device"], folder.parent) as cluster:
+    if timeline:
+        require_slidable(run.config)
+    shards_named = click.get_current_context().get_parameter_source("shards") != ParameterSource.DEFAULT
+    moved = shards_named or not Path(run.config.origin.shards).exists()
+    split = split_of(run, workspace.dataset, workspace.shards if moved else None)
+    with process_group(hardware.device, folder.parent) as cluster:
+        execution = Execution(cluster, hardware.micro_batch, workers=share_cores(cluster, workspace.jobs))
         predictor = Predictor(run, cluster.device, trust_code)
-        if timeline:
-            figures = score_sliding(predictor, split, min_confidence)
-        else:
-            figures = assess(
-                task_for(split, run.config, run.recipe, execution_from(given, cluster)), predictor.network
-            )[0]
-    figures["caveats"] = split.caveats()
+        figures = (
+            score_sliding(predictor, split, min_confidence) if timeline else score_held_out(predictor, split, execution)
+        )
     if cluster.rank == 0 and as_json:
         echo_json(figures)
     elif cluster.rank == 0:
@@ -83,7 +79,18 @@ def evaluate(
 @reading_options("layout", "fps")
 @_trust_option
 @json_option
-def predict(folder: Path, files: tuple[Path, ...], top: int, timeline: bool, as_json: bool, **given: Any) -> None:
+def predict(
+    folder: Path,
+    files: tuple[Path, ...],
+    top: int,
+    timeline: bool,
+    out: Path,
+    min_confidence: float,
+    resources: Resources,
+    reading: ReadingOptions,
+    trust_code: bool,
+    as_json: bool,
+) -> None:
     """Name the activity in raw skeleton files or videos, prepared as the run's training data was."""
     from smarthome.inference.predictor import Predictor
     from smarthome.inference.recordings import Preparation
@@ -91,28 +98,30 @@ def predict(folder: Path, files: tuple[Path, ...], top: int, timeline: bool, as_
     from smarthome.training.runs.folder import Run
 
     run = Run(folder).require_finished()
-    recordings = Preparation(run.config, given["resources"], given["reading"]).recordings(files)
-    predictor = Predictor(run, choose_device(given["resources"].device), given["trust_code"])
-    if timeline or run.config.anchors_s:
-        from smarthome.inference.timeline import timeline as find_activities
+    preparation = Preparation(run.config, resources, reading)
+    recordings = map(preparation.prepare, preparation.recordings(files))
+    predictor = Predictor(run, choose_device(resources.device), trust_code)
+    if timeline or run.config.spec.finds_segments:
+        from smarthome.inference.timeline import find_timeline
         from smarthome.reports.timelines import write_timeline
         from smarthome.training.tasks.events import events_csv
 
         found = []
         for recording in recordings:
-            events, span = find_activities(predictor, recording, given["min_confidence"])
-            click.echo("Wrote {} and {}".format(*write_timeline(recording.id, events, span, given["out"])), err=True)
-            found += events
+            activities = find_timeline(predictor, recording, min_confidence)
+            table, picture = write_timeline(activities, out)
+            click.echo(f"Wrote {table} and {picture}", err=True)
+            found += activities.events
         if as_json:
             echo_json([event._asdict() for event in found])
         else:
             click.echo(events_csv(found), nl=False)
     elif as_json:
-        echo_json(list(predictor.rank(recordings)))
+        echo_json(list(predictor.classify(recordings)))
     else:
-        for result in predictor.rank(recordings):
-            best = list(result["scores"].items())[:top]
-            click.echo(f"{result['clip']}: " + ", ".join(f"{name} {chance:.1%}" for name, chance in best))
+        for result in predictor.classify(recordings):
+            best = list(result.scores.items())[:top]
+            click.echo(f"{result.clip}: " + ", ".join(f"{name} {chance:.1%}" for name, chance in best))
 
 
 @click.command()

@@ -12,7 +12,7 @@ from .results import compare, evaluate, export, predict, score
 @click.group(
     cls=Program,
     context_settings=SETTINGS,
-    commands=[*map(command_for, MODELS), evaluate, predict, compare, export, score],
+    commands=[*map(command_for, MODELS.values()), evaluate, predict, compare, export, score],
 )
 @click.version_option(package_name="smarthome-har")
 def main() -> None:

@@ -12,10 +12,10 @@ from torch import Tensor, nn
 from smarthome.data_manifests import SmarthomeError
 from smarthome.preprocess.io.atomic import write_bytes
 from smarthome.preprocess.io.errors import import_extra
+from smarthome.training.data.loader import example_inputs
 from smarthome.training.runs.checkpoints import load_network
 from smarthome.training.runs.folder import Run
-from smarthome.training.tasks.evaluation import example_inputs
-from smarthome.training.zoo import MODELS
+from smarthome.training.tasks.evaluation import TASKS
 
 _TOLERANCE = 1e-3
 
@@ -34,8 +34,8 @@ class _Scores(nn.Module):
 def export_onnx(run: Run, path: Path, trust_code: bool = False) -> None:
     onnx, runtime = import_extra("onnx", "export"), import_extra("onnxruntime", "export")
     config, network = run.config, _Scores(load_network(run, trust_code)).eval()
-    example, content = example_inputs(config, run.recipe, 1), io.BytesIO()
-    outputs = ["proposals"] * MODELS[config.model].finds_segments + ["scores"]
+    example, content = example_inputs(config.shapes, run.recipe, batch=1), io.BytesIO()
+    outputs = list(TASKS[config.spec.task].output_names)
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         # The tracing exporter keeps an LSTM as one operator and the batch size free; the newer one unrolls it.
         torch.onnx.export(
@@ -49,10 +49,12 @@ def export_onnx(run: Run, path: Path, trust_code: bool = False) -> None:
             dynamo=False,
         )
     model = onnx.load_from_string(content.getvalue())
-    described = {"classes": config.classes, "recipe": config.recipe, "layout": config.body and config.body.layout}
+    described = {"classes": config.classes, "recipe": config.recipe, "layout": None}
+    for shape in config.shapes.values():
+        described |= shape
     onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in described.items()})
 
-    probe = example_inputs(config, run.recipe, 2)
+    probe = example_inputs(config.shapes, run.recipe, batch=2)
     session = runtime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
     theirs = session.run(["scores"], {item.name: probe[item.name].numpy() for item in session.get_inputs()})[0]
     with torch.no_grad():

@@ -1,63 +1,48 @@
 """A trained run, applied to clips in memory."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
-from typing import Any
+from itertools import islice, tee
 
 import numpy as np
 import torch
 
-from smarthome.preprocess.crops.cutting import Crops
-from smarthome.preprocess.skeletons.schema import Skeleton
-from smarthome.preprocess.timing import WHOLE
-from smarthome.training.data.loader import Feed, probabilities
-from smarthome.training.engine.loop import place
+from smarthome.training.data.loader import BatchLoader, probabilities
+from smarthome.training.data.modalities import modality_named
+from smarthome.training.data.modalities.base import ClipsInMemory
+from smarthome.training.engine.execution import full_precision, to_device
 from smarthome.training.runs.checkpoints import load_network
 from smarthome.training.runs.folder import Run
-from smarthome.training.tasks.evaluation import full_precision
 
-from .recordings import NewRecording
-
-Clip = tuple[Skeleton | None, Crops | None]
+from .recordings import Clip, PreparedRecording
 
 
 @dataclass(frozen=True)
-class _InMemory:
-    clips: Sequence[Clip]
-
-    def __len__(self) -> int:
-        return len(self.clips)
-
-    def skeleton(self, index: int) -> Skeleton | None:
-        return self.clips[index][0]
-
-    def video(self, index: int) -> Crops | None:
-        return self.clips[index][1]
-
-    def skeleton_frames(self) -> int:
-        return sum(len(skeleton.times_s) for skeleton, _ in self.clips if skeleton)
+class Prediction:
+    clip: str
+    predicted: str
+    scores: dict[str, float]  # by class, best first
 
 
 class Predictor:
     def __init__(self, run: Run, device: torch.device, trust_code: bool = False) -> None:
         self.config, self.recipe, self.device = run.config, run.recipe, device
-        self.network = place(load_network(run, trust_code), device)
+        self.network = to_device(load_network(run, trust_code), device)
 
     def scores(self, clips: Iterable[Clip]) -> Iterator[np.ndarray]:
         """The probabilities of each clip. Only a few clips are held at a time."""
-        clips, at_once = iter(clips), 2 if self.config.crops else 64
+        shapes, clips = self.config.shapes, iter(clips)
+        at_once = min(modality_named(name).clips_at_once for name in shapes)
         while group := list(islice(clips, at_once)):
-            feed = Feed(_InMemory(group), self.recipe, self.config.body, self.device)
+            by_modality = {name: ClipsInMemory(clip[name] for clip in group) for name in shapes}
+            loader = BatchLoader(by_modality, shapes, self.recipe, self.device)
             with full_precision():
-                scores = probabilities(self.network, feed, np.arange(len(group)), at_once)
+                scores = probabilities(self.network, loader, np.arange(len(group)), at_once)
             yield from scores
 
-    def rank(self, recordings: list[NewRecording]) -> Iterator[dict[str, Any]]:
-        def whole(recording: NewRecording) -> Clip:
-            crops = list(recording.crops([WHOLE])) if self.config.crops else [None]
-            return recording.poses.clip() if recording.poses else None, crops[0]
-
-        for recording, scores in zip(recordings, self.scores(map(whole, recordings))):
+    def classify(self, recordings: Iterable[PreparedRecording]) -> Iterator[Prediction]:
+        """Each recording as one clip."""
+        to_score, to_name = tee(recordings)
+        for scores, recording in zip(self.scores(each.whole() for each in to_score), to_name):
             ranked = dict(sorted(zip(self.config.classes, scores.tolist()), key=lambda pair: -pair[1]))
-            yield {"clip": recording.id, "predicted": next(iter(ranked)), "scores": ranked}
+            yield Prediction(recording.id, predicted=next(iter(ranked)), scores=ranked)

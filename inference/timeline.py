@@ -1,26 +1,28 @@
 """A long recording as a list of activities: from a `segments` run, or by sliding a classifier along it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from dataclasses import dataclass
 from itertools import groupby
-from typing import Any
 
 import numpy as np
 
-from smarthome.preprocess.detection.tracking import occupied_frames
-from smarthome.preprocess.timing import Span, duration_s
-from smarthome.training.data.splits import Split
-from smarthome.training.tasks.evaluation import full_precision
-from smarthome.training.tasks.events import Event, score_events
+from smarthome.preprocess.timing import duration_s
+from smarthome.training.engine.execution import full_precision
+from smarthome.training.tasks.events import Event
 from smarthome.training.tasks.proposals import LongSkeleton, Windows, find_events
-from smarthome.training.tasks.segments import untrimmed_parts
-from smarthome.training.zoo import MODELS
-from smarthome.training.zoo.recipes import SkeletonInput
 
-from .predictor import Clip, Predictor
-from .recordings import NewRecording
+from .predictor import Predictor
+from .recordings import PreparedRecording, extent_s
 
 _STEPS_PER_WINDOW = 4
 _BRIDGED_S = 0.5  # a shorter gap in observation is not an absence
+
+
+@dataclass(frozen=True)
+class Timeline:
+    recording: str
+    events: list[Event]
+    span_s: tuple[float, float]  # of the whole recording
 
 
 class Slider:
@@ -31,90 +33,59 @@ class Slider:
         self.edges_s = times_s[0] + np.linspace(0, duration_s(times_s), steps + 1)
         self.reach = min(_STEPS_PER_WINDOW, steps)
         starts_s = np.minimum(self.edges_s[: -self.reach], times_s[-1])
-        self.spans: list[Span] = list(zip(starts_s.tolist(), self.edges_s[self.reach :].tolist()))
+        self.spans: list[tuple[float, float]] = list(zip(starts_s.tolist(), self.edges_s[self.reach :].tolist()))
 
-    def events(self, name: str, scores: Iterable[np.ndarray], classes: list[str], least: float) -> list[Event]:
+    def events(self, name: str, scores: Iterable[np.ndarray], classes: list[str], min_confidence: float) -> list[Event]:
         votes = np.zeros((len(self.edges_s) - 1, len(classes)), np.float32)
         weights = np.hanning(self.reach + 2)[1:-1, None]  # a window speaks mostly for its middle
         for number, row in enumerate(scores):
             votes[number : number + self.reach] += weights * row
         votes /= votes.sum(1, keepdims=True).clip(1e-9)
+        labels = np.where(votes.max(1) >= min_confidence, votes.argmax(1), -1).tolist()
         events = []
-        for label, run in groupby(
-            enumerate(np.where(votes.max(1) >= least, votes.argmax(1), -1).tolist()), lambda pair: pair[1]
-        ):
-            steps = [step for step, _ in run]
+        for label, run in groupby(range(len(labels)), key=labels.__getitem__):
+            steps = list(run)
             if label >= 0:
                 start_s, end_s = self.edges_s[[steps[0], steps[-1] + 1]].tolist()
                 events.append(Event(name, start_s, end_s, classes[label], float(votes[steps, label].mean())))
         return events
 
 
-def timeline(predictor: Predictor, recording: NewRecording, least: float) -> tuple[list[Event], Span]:
-    """The events with at least this confidence, less the stretches with nobody there, and the recording's span."""
-    config, poses, detections = predictor.config, recording.poses, recording.detections
-    assert poses or detections
-    if detections:
-        times_s, occupied = detections.times_s, occupied_frames(detections)
-    elif poses:
-        times_s, occupied = poses.raw.times_s, poses.raw.present.sum(1) > 0
+def find_timeline(predictor: Predictor, recording: PreparedRecording, min_confidence: float) -> Timeline:
+    """The events with at least this confidence, less the stretches with nobody there."""
+    times_s = recording.leading.times_s
     if not len(times_s):
-        return [], (0.0, 0.0)
-    if MODELS[config.model].finds_segments:
-        assert poses and isinstance(predictor.recipe, SkeletonInput)
-        windows, long = (
-            Windows(config, predictor.recipe, predictor.device),
-            LongSkeleton(recording.id, times_s, poses.clip),
-        )
-        with full_precision():
-            events = [e for e in find_events(predictor.network, windows, long, config.classes) if e.confidence >= least]
-    else:
-        slider = Slider(times_s, config.clip_duration_s)
-        events = slider.events(recording.id, predictor.scores(_windows(recording, slider)), config.classes, least)
-    stays = _stays(times_s, occupied)
-    parts = (e._replace(start_s=max(e.start_s, start), end_s=min(e.end_s, end)) for e in events for start, end in stays)
-    return [event for event in parts if event.end_s > event.start_s], (
-        float(times_s[0]),
-        float(times_s[0] + duration_s(times_s)),
-    )
+        return Timeline(recording.id, [], (0.0, 0.0))
+    find = _proposed if predictor.config.spec.finds_segments else _slid
+    stays = _stays(times_s, recording.leading.occupied())
+    events = []
+    for event in find(predictor, recording, min_confidence):
+        for arrives_s, leaves_s in stays:
+            start_s, end_s = max(event.start_s, arrives_s), min(event.end_s, leaves_s)
+            if end_s > start_s:
+                events.append(event._replace(start_s=start_s, end_s=end_s))
+    return Timeline(recording.id, events, extent_s(times_s))
 
 
-def _windows(recording: NewRecording, slider: Slider) -> Iterator[Clip]:
-    poses = recording.poses
-    if poses and not recording.detections:
-        yield from ((poses.clip(span), None) for span in slider.spans)
-        return
-    for crops in recording.crops(slider.spans):
-        if poses is None or not len(poses.raw.times_s):
-            yield None, crops
-            continue
-        # The two clocks may differ, so they are aligned by relative time.
-        own_s = poses.raw.times_s
-        start_s, end_s = np.interp(
-            np.array(slider.spans[crops.span]), slider.edges_s[[0, -1]], [own_s[0], own_s[0] + duration_s(own_s)]
+def _proposed(predictor: Predictor, recording: PreparedRecording, min_confidence: float) -> list[Event]:
+    config, prepared = predictor.config, recording.leading
+    long = LongSkeleton(recording.id, prepared.times_s, window=lambda span: next(prepared.clips([span])))
+    with full_precision():
+        events = find_events(
+            predictor.network, Windows(config, predictor.recipe, predictor.device), long, config.classes
         )
-        yield poses.clip((min(start_s, own_s[-1]), end_s)), crops
+    return [event for event in events if event.confidence >= min_confidence]
+
+
+def _slid(predictor: Predictor, recording: PreparedRecording, min_confidence: float) -> list[Event]:
+    slider = Slider(recording.leading.times_s, predictor.config.clip_duration_s)
+    scores = predictor.scores(recording.clips(slider.spans))
+    return slider.events(recording.id, scores, predictor.config.classes, min_confidence)
 
 
 def _stays(times_s: np.ndarray, occupied: np.ndarray) -> list[tuple[float, float]]:
-    seen_s, period_s = (
-        times_s[occupied],
-        float(np.median(np.diff(times_s))) if len(times_s) > 1 else duration_s(times_s),
-    )
+    """The start and end of each stretch in which somebody is there."""
+    seen_s = times_s[occupied]
+    period_s = float(np.median(np.diff(times_s))) if len(times_s) > 1 else duration_s(times_s)
     stays = np.split(seen_s, np.flatnonzero(np.diff(seen_s) > max(_BRIDGED_S, 3 * period_s)) + 1)
     return [(float(stay[0]), float(stay[-1]) + period_s) for stay in stays if len(stay)]
-
-
-def score_sliding(predictor: Predictor, split: Split, least: float) -> dict[str, Any]:
-    """A skeleton classifier's mAP when it is slid along the held-out recordings."""
-    parts, truth = untrimmed_parts(split)
-    figures = {}
-    for part in ("val", "test"):
-        found = []
-        for recording in parts[part]:
-            slider = Slider(recording.times_s, predictor.config.clip_duration_s)
-            scores = predictor.scores((recording.window(span), None) for span in slider.spans)
-            found += slider.events(recording.id, scores, predictor.config.classes, least)
-        if parts[part]:
-            figures[part] = score_events(found, [event for recording in parts[part] for event in truth[recording.id]])
-    return figures

@@ -17,17 +17,20 @@ class _AdaptiveConvolution(nn.Module):
         subsets, embedding = len(adjacency), max(outputs // 4, 1)
         self.register_buffer("fixed", adjacency, persistent=False)
         self.learnt = nn.Parameter(torch.zeros_like(adjacency))
-        self.embed = nn.Conv2d(inputs, 2 * subsets * embedding, 1)
-        self.conv = nn.Sequential(nn.Conv2d(subsets * inputs, outputs, 1, bias=False), nn.BatchNorm2d(outputs))
+        self.embed = nn.Conv2d(inputs, 2 * subsets * embedding, kernel_size=1)
+        self.conv = nn.Sequential(
+            nn.Conv2d(subsets * inputs, outputs, kernel_size=1, bias=False), nn.BatchNorm2d(outputs)
+        )
         self.skip = shortcut(inputs, outputs)
 
     def forward(self, x: Tensor) -> Tensor:
         count, nodes = x.shape[0], x.shape[3]
         # Each is (n, subsets, embedding * frames, nodes).
         theta, phi = self.embed(x).reshape(count, 2, len(self.fixed), -1, nodes).unbind(1)
-        similarity = (theta.transpose(2, 3) @ phi / theta.shape[2]).softmax(2)
+        similarity = (theta.transpose(2, 3) @ phi / theta.shape[2]).softmax(2)  # (n, subsets, from, to)
         mixed = torch.einsum("nctv,nkvw->nkctw", x, self.fixed + self.learnt + similarity)
-        return (self.conv(mixed.flatten(1, 2)) + self.skip(x)).relu()
+        mixed = mixed.flatten(1, 2)  # (n, subsets * channels, frames, nodes)
+        return (self.conv(mixed) + self.skip(x)).relu()
 
 
 class TwoStreamAGCN(nn.Module):
@@ -39,7 +42,8 @@ class TwoStreamAGCN(nn.Module):
         super().__init__()
         self.register_buffer("nodes", torch.stack([body.node_weights(), body.bone_weights()]), persistent=False)
         self.encoders = nn.ModuleList(
-            GraphEncoder(body, 3, widths, kernel, _AdaptiveConvolution, confident=False) for _ in range(2)
+            GraphEncoder(body, features=3, widths=widths, kernel=kernel, spatial=_AdaptiveConvolution, confident=False)
+            for _ in range(2)
         )
         self.heads = nn.ModuleList(nn.Sequential(nn.Dropout(dropout), nn.Linear(widths[-1], classes)) for _ in range(2))
 

@@ -16,7 +16,7 @@ def distance_vectors(points: Tensor) -> Tensor:
     The distance and the direction from each node to every node of its frame, and to itself in the next frame.
     """
     offsets = torch.cat([points[:, :, None] - points[:, :, :, None], velocity(points)[:, :, :, None]], 3)
-    distances = length(offsets)
+    distances = length(offsets)  # (n, frames, nodes, nodes + 1, 1)
     return torch.cat([distances, offsets / distances], -1).flatten(3)
 
 
@@ -39,7 +39,8 @@ class DVMHNet(nn.Module):
         super().__init__()
         self.view, self.use_distances = view, use_distances
         self.register_buffer("nodes", body.node_weights(), persistent=False)
-        self.encoder = GraphEncoder(body, 4 + use_distances * 4 * (len(body.nodes) + 1), widths, kernel)
+        distance_features = 4 * (len(body.nodes) + 1) if use_distances else 0
+        self.encoder = GraphEncoder(body, features=4 + distance_features, widths=widths, kernel=kernel)
         self.head = nn.Sequential(nn.Dropout(dropout), nn.Linear(widths[-1], classes))
 
     def _encode(self, inputs: Tensor) -> Tensor:

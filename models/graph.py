@@ -51,7 +51,7 @@ class Body:
 def mean_over_persons(encode: Callable[[Tensor], Tensor], bodies: Tensor, present: Tensor, training: bool) -> Tensor:
     """Encode (batch, persons, ...) one person at a time, and average over those who are present."""
     batch, persons = present.shape
-    flat, there = bodies.flatten(0, 1), present.flatten()
+    flat, there = bodies.flatten(0, 1), present.flatten()  # (batch * persons, ...)
     if training and persons > 1 and there.any():  # absent persons must not reach batch norm's statistics
         encoded = encode(flat[there])
         encoded = encoded.new_zeros(len(flat), *encoded.shape[1:]).index_put((there,), encoded)
@@ -59,10 +59,21 @@ def mean_over_persons(encode: Callable[[Tensor], Tensor], bodies: Tensor, presen
         encoded = encode(flat)
     weights = present / present.sum(1, keepdim=True).clamp(min=1)
     encoded = encoded.reshape(batch, persons, *encoded.shape[1:])
-    return (encoded * weights.reshape(batch, persons, *[1] * (encoded.ndim - 2))).sum(1)
+    weights = weights.reshape(batch, persons, *[1] * (encoded.ndim - 2))  # (batch, persons, 1, ...)
+    return (encoded * weights).sum(1)
 
 
-def full_width(like: Tensor) -> AbstractContextManager[object]:
+def channels_last(x: Tensor) -> Tensor:
+    """(n, channels, frames, nodes), as convolutions take it, to (n, frames, nodes, channels). It copies nothing."""
+    return x.permute(0, 2, 3, 1)
+
+
+def channels_first(x: Tensor) -> Tensor:
+    """(n, frames, nodes, channels) to (n, channels, frames, nodes). In memory the channels stay last."""
+    return x.permute(0, 3, 1, 2)
+
+
+def without_autocast(like: Tensor) -> AbstractContextManager[object]:
     """Float32 inside a region of mixed precision."""
     return torch.autocast("cuda", enabled=False) if like.is_cuda else nullcontext()
 
@@ -85,4 +96,5 @@ class JointNorm(torch.nn.Module):
         self.norm = torch.nn.BatchNorm1d(nodes * features, eps=1e-4)
 
     def forward(self, values: Tensor) -> Tensor:
-        return self.norm(values.flatten(2).flatten(0, 1)).reshape(values.shape).permute(0, 3, 1, 2)
+        rows = values.flatten(2).flatten(0, 1)  # (n * frames, nodes * features)
+        return channels_first(self.norm(rows).reshape(values.shape))

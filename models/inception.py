@@ -21,12 +21,12 @@ class _Unit(nn.Module):
     def __init__(self, inputs: int, outputs: int, kernel: int = 1, stride: int = 1) -> None:
         super().__init__()
         self.kernel, self.stride = (kernel, kernel, kernel), (stride, stride, stride)
-        self.conv3d = nn.Conv3d(inputs, outputs, kernel, stride, bias=False)
+        self.conv3d = nn.Conv3d(inputs, outputs, kernel_size=kernel, stride=stride, bias=False)
         self.bn = nn.BatchNorm3d(outputs, eps=1e-3)
 
     def forward(self, x: Tensor) -> Tensor:
         x, padding = _same(x, self.kernel, self.stride)
-        return self.bn(functional.conv3d(x, self.conv3d.weight, None, self.stride, padding)).relu_()
+        return self.bn(functional.conv3d(x, self.conv3d.weight, stride=self.stride, padding=padding)).relu_()
 
 
 class _Pool(nn.Module):
@@ -47,9 +47,9 @@ class _Mixed(nn.Module):
     def __init__(self, inputs: int, b0: int, b1a: int, b1b: int, b2a: int, b2b: int, b3b: int) -> None:
         super().__init__()
         self.b0 = _Unit(inputs, b0)
-        self.b1a, self.b1b = _Unit(inputs, b1a), _Unit(b1a, b1b, 3)
-        self.b2a, self.b2b = _Unit(inputs, b2a), _Unit(b2a, b2b, 3)
-        self.b3a, self.b3b = _Pool((3, 3, 3), (1, 1, 1)), _Unit(inputs, b3b)
+        self.b1a, self.b1b = _Unit(inputs, b1a), _Unit(b1a, b1b, kernel=3)
+        self.b2a, self.b2b = _Unit(inputs, b2a), _Unit(b2a, b2b, kernel=3)
+        self.b3a, self.b3b = _Pool(kernel=(3, 3, 3), stride=(1, 1, 1)), _Unit(inputs, b3b)
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.cat([self.b0(x), self.b1b(self.b1a(x)), self.b2b(self.b2a(x)), self.b3b(self.b3a(x))], 1)
@@ -61,22 +61,22 @@ class Inception3D(nn.Sequential):
     def __init__(self) -> None:
         super().__init__(
             OrderedDict[str, nn.Module](
-                Conv3d_1a_7x7=_Unit(3, 64, 7, 2),
-                MaxPool3d_2a_3x3=_Pool((1, 3, 3), (1, 2, 2)),
+                Conv3d_1a_7x7=_Unit(3, 64, kernel=7, stride=2),
+                MaxPool3d_2a_3x3=_Pool(kernel=(1, 3, 3), stride=(1, 2, 2)),
                 Conv3d_2b_1x1=_Unit(64, 64),
-                Conv3d_2c_3x3=_Unit(64, 192, 3),
-                MaxPool3d_3a_3x3=_Pool((1, 3, 3), (1, 2, 2)),
-                Mixed_3b=_Mixed(192, 64, 96, 128, 16, 32, 32),
-                Mixed_3c=_Mixed(256, 128, 128, 192, 32, 96, 64),
-                MaxPool3d_4a_3x3=_Pool((3, 3, 3), (2, 2, 2)),
-                Mixed_4b=_Mixed(480, 192, 96, 208, 16, 48, 64),
-                Mixed_4c=_Mixed(512, 160, 112, 224, 24, 64, 64),
-                Mixed_4d=_Mixed(512, 128, 128, 256, 24, 64, 64),
-                Mixed_4e=_Mixed(512, 112, 144, 288, 32, 64, 64),
-                Mixed_4f=_Mixed(528, 256, 160, 320, 32, 128, 128),
-                MaxPool3d_5a_2x2=_Pool((2, 2, 2), (2, 2, 2)),
-                Mixed_5b=_Mixed(832, 256, 160, 320, 32, 128, 128),
-                Mixed_5c=_Mixed(832, 384, 192, 384, 48, 128, 128),
+                Conv3d_2c_3x3=_Unit(64, 192, kernel=3),
+                MaxPool3d_3a_3x3=_Pool(kernel=(1, 3, 3), stride=(1, 2, 2)),
+                Mixed_3b=_Mixed(192, b0=64, b1a=96, b1b=128, b2a=16, b2b=32, b3b=32),
+                Mixed_3c=_Mixed(256, b0=128, b1a=128, b1b=192, b2a=32, b2b=96, b3b=64),
+                MaxPool3d_4a_3x3=_Pool(kernel=(3, 3, 3), stride=(2, 2, 2)),
+                Mixed_4b=_Mixed(480, b0=192, b1a=96, b1b=208, b2a=16, b2b=48, b3b=64),
+                Mixed_4c=_Mixed(512, b0=160, b1a=112, b1b=224, b2a=24, b2b=64, b3b=64),
+                Mixed_4d=_Mixed(512, b0=128, b1a=128, b1b=256, b2a=24, b2b=64, b3b=64),
+                Mixed_4e=_Mixed(512, b0=112, b1a=144, b1b=288, b2a=32, b2b=64, b3b=64),
+                Mixed_4f=_Mixed(528, b0=256, b1a=160, b1b=320, b2a=32, b2b=128, b3b=128),
+                MaxPool3d_5a_2x2=_Pool(kernel=(2, 2, 2), stride=(2, 2, 2)),
+                Mixed_5b=_Mixed(832, b0=256, b1a=160, b1b=320, b2a=32, b2b=128, b3b=128),
+                Mixed_5c=_Mixed(832, b0=384, b1a=192, b1b=384, b2a=48, b2b=128, b3b=128),
             )
         )
 

@@ -42,11 +42,18 @@ def _inflated(module: nn.Module, stage: str) -> nn.Module:
         depth = 3 if stage in ("layer2", "layer3", "layer4") and side == 3 else 1
         strides = (stride if stage == "layer3" else 1, stride, stride)
         padding = (depth // 2, side // 2, side // 2)
-        return nn.Conv3d(module.in_channels, module.out_channels, (depth, side, side), strides, padding, bias=False)
+        return nn.Conv3d(
+            module.in_channels,
+            module.out_channels,
+            kernel_size=(depth, side, side),
+            stride=strides,
+            padding=padding,
+            bias=False,
+        )
     if isinstance(module, nn.BatchNorm2d):
         return nn.BatchNorm3d(module.num_features)
     if isinstance(module, nn.MaxPool2d):
-        return nn.MaxPool3d((1, 3, 3), (1, 2, 2), (0, 1, 1))
+        return nn.MaxPool3d(kernel_size=(1, 3, 3), stride=(1, 2, 2), padding=(0, 1, 1))
     for name, child in module.named_children():
         setattr(module, name, _inflated(child, stage))
     return module

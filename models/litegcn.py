@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from .graph import Body, JointNorm, length, mean_over_persons, velocity
+from .graph import Body, JointNorm, channels_first, channels_last, length, mean_over_persons, velocity
 from .stgcn import shortcut
 
 _HANDED = 0.3  # slows the handed part of the head, so that what holds for both sides is learnt first
 _GROUPS = 8  # channel groups, each with an adjacency of its own
+_RELATION_WIDTH = 8  # of a group's queries and keys
 _ANCHORS = (
     "pelvis",
     "neck",
@@ -24,7 +25,7 @@ _ANCHORS = (
 
 
 def _pointwise(inputs: int, outputs: int) -> nn.Sequential:
-    return nn.Sequential(nn.Conv2d(inputs, outputs, 1, bias=False), nn.BatchNorm2d(outputs))
+    return nn.Sequential(nn.Conv2d(inputs, outputs, kernel_size=1, bias=False), nn.BatchNorm2d(outputs))
 
 
 class _Features(nn.Module):
@@ -79,25 +80,46 @@ class _Spatial(nn.Module):
         super().__init__()
         self.before, self.after = _pointwise(inputs, outputs), _pointwise(outputs, outputs)
         self.adjacency = nn.Parameter(torch.stack([adjacency[group % len(adjacency)] for group in range(_GROUPS)]))
-        self.relate = nn.Conv1d(inputs, 2 * _GROUPS * 8, 1) if dynamic else None
+        self.relate = nn.Conv1d(inputs, 2 * _GROUPS * _RELATION_WIDTH, kernel_size=1) if dynamic else None
         self.gain = nn.Parameter(torch.full((_GROUPS, 1, 1), 0.1)) if dynamic else None
         self.skip = shortcut(inputs, outputs)
 
+    def _adjacency_for(self, x: Tensor) -> Tensor:
+        """(n, groups, from, to), or (groups, from, to) if it is the same for every clip."""
+        if self.relate is None or self.gain is None:
+            return self.adjacency
+        count, _, _, nodes = x.shape
+        over_time = channels_last(x).mean(1).transpose(1, 2)  # (n, channels, nodes)
+        queries, keys = self.relate(over_time).reshape(count, 2, _GROUPS, _RELATION_WIDTH, nodes).unbind(1)
+        return self.adjacency + self.gain * (queries.transpose(2, 3) @ keys).tanh()
+
     def forward(self, x: Tensor) -> Tensor:
+        """(n, inputs, frames, nodes) to (n, outputs, frames, nodes)."""
         count, _, frames, nodes = x.shape
-        adjacency: Tensor = self.adjacency
-        if self.relate is not None and self.gain is not None:
-            queries, keys = (
-                self.relate(x.permute(0, 2, 3, 1).mean(1).transpose(1, 2))
-                .reshape(count, 2, _GROUPS, -1, nodes)
-                .unbind(1)
-            )
-            adjacency = adjacency + self.gain * (queries.transpose(2, 3) @ keys).tanh()
-        # Everything else is channels-last; a map in another order would slow every operation that it meets.
-        grouped = self.before(x).relu().permute(0, 2, 3, 1).reshape(count, frames, nodes, _GROUPS, -1)
-        grouped = grouped.transpose(1, 3).flatten(3)  # (n, groups, nodes, frames * channels)
-        mixed = (adjacency.transpose(-1, -2) @ grouped).reshape(count, _GROUPS, nodes, frames, -1)
-        return (self.after(mixed.transpose(1, 3).flatten(3).permute(0, 3, 1, 2)) + self.skip(x)).relu()
+        adjacency = self._adjacency_for(x)
+        y = channels_last(self.before(x).relu())  # (n, frames, nodes, channels)
+
+        # Lay each group out as a matrix with a row for each node, so that one product mixes the nodes.
+        y = y.reshape(count, frames, nodes, _GROUPS, -1)  # (n, frames, nodes, groups, group width)
+        y = y.transpose(1, 3).flatten(3)  # (n, groups, nodes, frames * group width)
+        y = adjacency.transpose(-1, -2) @ y
+
+        # And back to channels-last: a map in another order would slow every operation that it meets.
+        y = y.reshape(count, _GROUPS, nodes, frames, -1)  # (n, groups, nodes, frames, group width)
+        y = y.transpose(1, 3).flatten(3)  # (n, frames, nodes, channels)
+        return (self.after(channels_first(y)) + self.skip(x)).relu()
+
+
+def _over_time(width: int, kernel: int, stride: int, dilation: int) -> nn.Conv2d:
+    return nn.Conv2d(
+        width,
+        width,
+        kernel_size=(kernel, 1),
+        stride=(stride, 1),
+        padding=(dilation * (kernel // 2), 0),
+        dilation=(dilation, 1),
+        bias=False,
+    )
 
 
 class _Temporal(nn.Module):
@@ -105,23 +127,24 @@ class _Temporal(nn.Module):
 
     def __init__(self, width: int, stride: int, kernel: int) -> None:
         super().__init__()
-        part, self.stride = width // 4, stride
+        self.stride = stride
         self.before = _pointwise(width, width)
-        self.near, self.far = (
-            nn.Conv2d(part, part, (kernel, 1), (stride, 1), (dilation * (kernel // 2), 0), (dilation, 1), bias=False)
-            for dilation in (1, 2)
-        )
-        self.peak = nn.MaxPool2d((3, 1), (stride, 1), (1, 0))
+        self.near = _over_time(width // 4, kernel, stride, dilation=1)
+        self.far = _over_time(width // 4, kernel, stride, dilation=2)
+        self.peak = nn.MaxPool2d(kernel_size=(3, 1), stride=(stride, 1), padding=(1, 0))
         self.norm = nn.BatchNorm2d(width)
 
     def forward(self, x: Tensor) -> Tensor:
-        # Splitting, joining and skipping frames are done on (n, frames, nodes, channels), where their gradients
-        # keep that order too.
-        a, b, c, d = self.before(x).relu().permute(0, 2, 3, 1).chunk(4, 3)
-        branches = ((self.near, a), (self.far, b), (self.peak, c))
-        parts = [layer(part.contiguous().permute(0, 3, 1, 2)).permute(0, 2, 3, 1) for layer, part in branches]
-        mixed = self.norm(torch.cat([*parts, d[:, :: self.stride]], 3).permute(0, 3, 1, 2))
-        return (mixed + x.permute(0, 2, 3, 1)[:, :: self.stride].permute(0, 3, 1, 2)).relu()
+        """(n, width, frames, nodes) to (n, width, frames / stride, nodes)."""
+        # Splitting, joining and skipping frames are done channels-last, where their gradients keep that order too.
+        quarters = channels_last(self.before(x).relu()).chunk(4, dim=3)  # each (n, frames, nodes, width / 4)
+        results = []
+        for layer, quarter in zip((self.near, self.far, self.peak), quarters):
+            results.append(channels_last(layer(channels_first(quarter.contiguous()))))
+        results.append(quarters[3][:, :: self.stride])
+        mixed = self.norm(channels_first(torch.cat(results, dim=3)))
+        residual = channels_first(channels_last(x)[:, :: self.stride])
+        return (mixed + residual).relu()
 
 
 class LiteEncoder(nn.Module):
@@ -147,8 +170,9 @@ class LiteEncoder(nn.Module):
             self.stride *= stride
 
     def forward(self, joints: Tensor) -> Tensor:
-        x = self.blocks((self.embed(self.norm(self.features(joints))) + self.identity).relu())
-        return x.permute(0, 2, 3, 1).mean(2).transpose(1, 2)
+        x = self.embed(self.norm(self.features(joints)))  # (n, widths[0], frames, nodes)
+        x = self.blocks((x + self.identity).relu())
+        return channels_last(x).mean(2).transpose(1, 2)  # the mean over nodes: (n, width, steps)
 
     def encode(self, joints: Tensor, present: Tensor) -> Tensor:
         """All persons, placed relative to the actor's first pelvis."""
@@ -187,4 +211,5 @@ class LiteGCN(nn.Module):
         if not self.training:
             return (self._logits(joints, present, 1) + self._logits(mirrored, present, -1)) / 2
         kept = torch.rand_like(joints[:, :1, :1, :1, :1]) < 0.5
-        return self._logits(torch.where(kept, joints, mirrored), present, 2.0 * kept.flatten(1) - 1)
+        sign = 2.0 * kept.flatten(1) - 1  # (batch, 1)
+        return self._logits(torch.where(kept, joints, mirrored), present, sign)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from .graph import Body, full_width, length, mean_over_persons, velocity
+from .graph import Body, length, mean_over_persons, velocity, without_autocast
 
 
 class SkeletonLSTM(nn.Module):
@@ -26,7 +26,7 @@ class SkeletonLSTM(nn.Module):
         self.register_buffer("landmarks", body.landmark_weights("left_hand", "right_hand", "head"), persistent=False)
         inputs = (3 * body.joints + 3 * distances) * (1 + motion)
         self.norm = nn.BatchNorm1d(inputs, eps=1e-4) if motion else nn.Identity()
-        self.lstm = nn.LSTM(inputs, hidden, layers, batch_first=True)
+        self.lstm = nn.LSTM(inputs, hidden_size=hidden, num_layers=layers, batch_first=True)
         self.head = nn.Sequential(nn.Dropout(dropout), nn.Linear(hidden, classes))
         for name, parameter in self.lstm.named_parameters():  # Keras's start, which the paper's rates assume
             if "weight" in name:
@@ -38,7 +38,7 @@ class SkeletonLSTM(nn.Module):
     def features(self, joints: Tensor, present: Tensor) -> Tensor:
         """(batch, hidden): the last state."""
         # Under any autocast cuDNN's LSTM runs in float16, whose small gradients vanish without loss scaling.
-        with full_width(joints):
+        with without_autocast(joints):
             return mean_over_persons(self._last_state, joints.float(), present, self.training)
 
     def _last_state(self, joints: Tensor) -> Tensor:
@@ -47,7 +47,8 @@ class SkeletonLSTM(nn.Module):
             points = self.landmarks @ joints
             inputs = torch.cat([inputs, length(points - points.roll(1, 2))[..., 0]], -1)
         if self.motion:
-            inputs = self.norm(torch.cat([inputs, velocity(inputs)], -1).transpose(1, 2)).transpose(1, 2)
+            inputs = torch.cat([inputs, velocity(inputs)], -1)
+            inputs = self.norm(inputs.transpose(1, 2)).transpose(1, 2)  # the norm takes (n, features, frames)
         return self.lstm(inputs)[0][:, -1]
 
     def forward(self, joints: Tensor, confidence: Tensor, present: Tensor) -> Tensor:

@@ -12,15 +12,15 @@ class TemporalProposalNetwork(nn.Module):
         width = encoder.width
         self.context = nn.ModuleList(
             nn.Sequential(
-                nn.Conv1d(width, width, 3, 1, step, step, bias=False),
+                nn.Conv1d(width, width, kernel_size=3, padding=dilation, dilation=dilation, bias=False),
                 nn.BatchNorm1d(width),
                 nn.ReLU(),
                 nn.Dropout(dropout),
             )
-            for step in (1, 2, 4, 8)
+            for dilation in (1, 2, 4, 8)
         )
-        self.propose = nn.Conv1d(width, 3 * anchors, 3, padding=1)
-        self.classify = nn.Conv1d(width, classes + 1, 1)
+        self.propose = nn.Conv1d(width, 3 * anchors, kernel_size=3, padding=1)
+        self.classify = nn.Conv1d(width, classes + 1, kernel_size=1)
         nn.init.normal_(self.propose.weight, std=0.01)
 
     def forward(self, joints: Tensor, confidence: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
@@ -31,5 +31,5 @@ class TemporalProposalNetwork(nn.Module):
         x = self.encoder.encode(joints, present)  # (batch, width, steps)
         for layer in self.context:
             x = x + layer(x)
-        proposals = self.propose(x).transpose(1, 2)
+        proposals = self.propose(x).transpose(1, 2)  # (batch, steps, anchors * 3)
         return proposals.reshape(*proposals.shape[:2], self.anchors, 3), self.classify(x).transpose(1, 2)

@@ -5,13 +5,14 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
-from .graph import Body, JointNorm, mean_over_persons
+from .graph import Body, JointNorm, channels_first, channels_last, mean_over_persons
 
 
 def shortcut(inputs: int, outputs: int, stride: int = 1) -> nn.Module:
     if inputs == outputs and stride == 1:
         return nn.Identity()
-    return nn.Sequential(nn.Conv2d(inputs, outputs, 1, (stride, 1), bias=False), nn.BatchNorm2d(outputs))
+    conv = nn.Conv2d(inputs, outputs, kernel_size=1, stride=(stride, 1), bias=False)
+    return nn.Sequential(conv, nn.BatchNorm2d(outputs))
 
 
 class _GraphConvolution(nn.Module):
@@ -21,16 +22,17 @@ class _GraphConvolution(nn.Module):
         super().__init__()
         self.register_buffer("adjacency", adjacency, persistent=False)
         self.importance = nn.Parameter(torch.ones_like(adjacency))
-        self.conv = nn.Conv2d(inputs, outputs * len(adjacency), 1, bias=False)
+        self.conv = nn.Conv2d(inputs, outputs * len(adjacency), kernel_size=1, bias=False)
         self.norm = nn.BatchNorm2d(outputs)
 
     def forward(self, x: Tensor) -> Tensor:
         count, _, frames, nodes = x.shape
         # The map stays channels-last throughout, so that mixing the nodes is one product with no copy.
-        sent = self.conv(x).permute(0, 2, 3, 1).reshape(count * frames, nodes * len(self.adjacency), -1)
+        sent = channels_last(self.conv(x))  # (n, frames, nodes, subsets * outputs)
+        sent = sent.reshape(count * frames, nodes * len(self.adjacency), -1)  # (n * frames, from * subsets, outputs)
         edges = (self.adjacency * self.importance).permute(2, 1, 0).flatten(1)  # (to, from * subsets)
-        mixed = torch.bmm(edges.expand(count * frames, -1, -1), sent)
-        return self.norm(mixed.reshape(count, frames, nodes, -1).permute(0, 3, 1, 2)).relu()
+        mixed = torch.bmm(edges.expand(count * frames, -1, -1), sent)  # (n * frames, to, outputs)
+        return self.norm(channels_first(mixed.reshape(count, frames, nodes, -1))).relu()
 
 
 class _Block(nn.Module):
@@ -38,7 +40,8 @@ class _Block(nn.Module):
         super().__init__()
         self.spatial, self.skip = spatial, skip
         self.temporal = nn.Sequential(
-            nn.Conv2d(width, width, (kernel, 1), (stride, 1), (kernel // 2, 0), bias=False), nn.BatchNorm2d(width)
+            nn.Conv2d(width, width, kernel_size=(kernel, 1), stride=(stride, 1), padding=(kernel // 2, 0), bias=False),
+            nn.BatchNorm2d(width),
         )
 
     def forward(self, x: Tensor) -> Tensor:
@@ -72,8 +75,9 @@ class GraphEncoder(nn.Module):
             self.blocks.append(_Block(spatial(inputs, width, body.adjacency()), width, kernel, stride, skip))
 
     def forward(self, x: Tensor) -> Tensor:
-        x = torch.cat([self.norm(x[..., : self.scaled]).permute(0, 2, 3, 1), x[..., self.scaled :] - 1], -1)
-        return self.blocks(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1).mean((1, 2))
+        standardised = channels_last(self.norm(x[..., : self.scaled]))
+        x = torch.cat([standardised, x[..., self.scaled :] - 1], dim=-1)  # (n, frames, nodes, features)
+        return channels_last(self.blocks(channels_first(x))).mean((1, 2))
 
 
 class STGCN(nn.Module):
@@ -84,7 +88,7 @@ class STGCN(nn.Module):
     ) -> None:
         super().__init__()
         self.register_buffer("nodes", body.node_weights(), persistent=False)
-        self.encoder = GraphEncoder(body, 4, widths, kernel)
+        self.encoder = GraphEncoder(body, features=4, widths=widths, kernel=kernel)
         self.head = nn.Sequential(nn.Dropout(dropout), nn.Linear(widths[-1], classes))
 
     def forward(self, joints: Tensor, confidence: Tensor, present: Tensor) -> Tensor:

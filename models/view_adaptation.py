@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from .graph import Body, full_width
+from .graph import Body, without_autocast
 
 HEIGHT_STEP = 10  # degrees
 
@@ -25,13 +25,13 @@ def rotation(angles: Tensor) -> Tensor:
 class _Branch(nn.Module):
     def __init__(self, inputs: int, hidden: int) -> None:
         super().__init__()
-        self.lstm = nn.LSTM(inputs, hidden, batch_first=True)
+        self.lstm = nn.LSTM(inputs, hidden_size=hidden, batch_first=True)
         self.linear = nn.Linear(hidden, 3)
         nn.init.zeros_(self.linear.weight)  # so that training starts from the identity
         nn.init.zeros_(self.linear.bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        with full_width(x):
+        with without_autocast(x):
             return self.linear(self.lstm(x.float())[0])
 
 
@@ -56,14 +56,15 @@ class ViewAdaptation(nn.Module):
     def viewpoint(self, joints: Tensor, present: Tensor, height: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The skeleton as seen from `height` (batch,), and the angles and shift (batch, frames, 3) chosen there."""
         lift = rotation(torch.stack([-height, 0 * height, 0 * height], -1))
-        raised = joints @ lift.transpose(1, 2)[:, None, None]
+        raised = joints @ lift.transpose(1, 2)[:, None, None]  # by (batch, 1, 1, 3, 3)
         actor = (raised[:, 0] * present[:, 0, None, None, None]).flatten(2)  # (batch, frames, joints * 3)
-        told = torch.cat([actor, height[:, None, None].expand(-1, actor.shape[1], 1)], -1)
-        return raised, self.angles(told), self.shift(told)
+        inputs = torch.cat([actor, height[:, None, None].expand(-1, actor.shape[1], 1)], -1)
+        return raised, self.angles(inputs), self.shift(inputs)
 
     def forward(self, joints: Tensor, present: Tensor, height: Tensor) -> Tensor:
         raised, angles, shift = self.viewpoint(joints, present, height)
-        return (raised - shift[:, None, :, None]) @ rotation(angles).transpose(2, 3)[:, None]
+        turn = rotation(angles).transpose(2, 3)[:, None]  # (batch, 1, frames, 3, 3), the same for every person
+        return (raised - shift[:, None, :, None]) @ turn
 
     def over_heights(self, classify: Callable[[Tensor], Tensor], joints: Tensor, present: Tensor) -> Tensor:
         """Training draws a height for each clip; testing averages the probabilities over the heights reached."""

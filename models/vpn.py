@@ -28,10 +28,14 @@ class _PoseBackbone(nn.Module):
         self.register_buffer("nodes", body.node_weights(), persistent=False)
         self.register_buffer("adjacency", scale[:, None] * edges * scale, persistent=False)
         self.norm = JointNorm(count, 3)
-        self.graph, self.residual = nn.Conv2d(3, 64, 1), nn.Conv2d(3, 64, 1)
+        self.graph, self.residual = nn.Conv2d(3, 64, kernel_size=1), nn.Conv2d(3, 64, kernel_size=1)
         self.convolutions = nn.Sequential(
             *(
-                nn.Sequential(nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU())
+                nn.Sequential(
+                    nn.Conv2d(inputs, outputs, kernel_size=3, stride=stride, padding=1, bias=False),
+                    nn.BatchNorm2d(outputs),
+                    nn.ReLU(),
+                )
                 for inputs, outputs, stride in ((64, 64, 1), (64, 64, 2), (64, 128, 2))
             )
         )
@@ -40,7 +44,7 @@ class _PoseBackbone(nn.Module):
         x = self.norm(self.nodes @ joints)  # (n, 3, frames, nodes)
         x = self.convolutions(self.graph(x @ self.adjacency) + self.residual(x)).mean(3)
         moments = [round(step * (int(x.shape[2]) - 1) / (_POSE_STEPS - 1)) for step in range(_POSE_STEPS)]
-        return x[:, :, moments].flatten(1)
+        return x[:, :, moments].flatten(1)  # (n, 128 * moments)
 
 
 class VPN(nn.Module):
@@ -73,10 +77,11 @@ class VPN(nn.Module):
     ) -> Tensor | tuple[Tensor, Tensor]:
         spatial, temporal = self.attention(joints, present)
         video = self.backbone(frames)  # (batch, channels, frames, side, side)
-        coupled = temporal[:, None, :, None, None] * spatial[:, None, None]
+        coupled = temporal[:, None, :, None, None] * spatial[:, None, None]  # (batch, 1, frames, side, side)
         logits = self.head(self.dropout((video * coupled + video).mean((2, 3, 4))))
         if not self.training:
             return logits
+        # From (batch, channels * side * side) and (batch, side * side).
         seen = functional.normalize(self.embed_video(video.mean(2).flatten(1)).float())
         posed = functional.normalize(self.embed_pose(spatial.flatten(1)).float())
         apart = (seen - posed).square().sum(1) * present.any(1)

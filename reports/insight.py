@@ -1,5 +1,6 @@
 """Pictures of what a network has learnt: its attention over the frames, and its choice of view."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +11,9 @@ import torch
 from smarthome.data_manifests import LAYOUTS
 from smarthome.preprocess.records import ClipInfo
 from smarthome.training.data import draws
-from smarthome.training.data.loader import Feed, Inputs, Request
-from smarthome.training.data.splits import ShardExamples, Split
+from smarthome.training.data.loader import BatchLoader, BatchRequest
+from smarthome.training.data.modalities.base import Inputs
+from smarthome.training.data.splits import Split
 from smarthome.training.runs.folder import Run
 
 from .drawing import captioned, encode, skeleton_panel
@@ -28,16 +30,15 @@ class Picture:
 
 def _examples(run: Run, split: Split, network: torch.nn.Module) -> list[tuple[ClipInfo, Inputs]]:
     """One held-out clip of each of a few classes."""
-    held_out = [clip for clip in split.parts["test"] or split.parts["val"] if split.has_body(clip)]
+    held_out = [clip for clip in split.parts["test"] or split.parts["val"] if not split.lacking(clip)]
     clips = list({clip.label: clip for clip in held_out}.values())
     clips = clips[:: max(1, len(clips) // _CLIPS)][:_CLIPS]
     if not clips:
         return []
-    feed = Feed(ShardExamples(split, clips), run.recipe, run.config.body, next(network.parameters()).device)
+    loader = BatchLoader(split.data_of(clips), run.config.shapes, run.recipe, next(network.parameters()).device)
     views = draws.for_testing(run.recipe)
-    return list(
-        zip(clips, feed.batches([Request(np.array([row]), views[[len(views) // 2]]) for row in range(len(clips))]))
-    )
+    middle_view = views[[len(views) // 2]]
+    return list(zip(clips, loader.batches([BatchRequest(np.array([row]), middle_view) for row in range(len(clips))])))
 
 
 @torch.inference_mode()
@@ -62,8 +63,7 @@ def attention_pictures(run: Run, split: Split, network: Any) -> list[Picture]:
 
 @torch.inference_mode()
 def view_pictures(run: Run, split: Split, network: Any) -> list[Picture]:
-    assert run.config.body
-    pictures, layout = [], LAYOUTS[run.config.body.layout]
+    pictures, layout = [], LAYOUTS[run.config.shapes["skeletons"]["layout"]]
     for clip, (joints, _, present) in _examples(run, split, network):
         middle = joints.shape[2] // 2
         seen, turns = {"input": joints}, []
@@ -76,3 +76,24 @@ def view_pictures(run: Run, split: Split, network: Any) -> list[Picture]:
         caption = f"{clip.id} ({clip.label}). Learnt turns about x, y and z at each height: {', '.join(turns)}."
         pictures.append(Picture(caption, encode(np.hstack(tiles), ".png")))
     return pictures
+
+
+@dataclass(frozen=True)
+class Gallery:
+    title: str
+    explanation: str
+    draw: Callable[[Run, Split, Any], list[Picture]]
+
+
+# A model's spec names those that its report shows.
+GALLERIES = {
+    "attention": Gallery(
+        "Attention",
+        "Brightness is the spatial weight, stretched to each clip's own range. "
+        "The figure over a frame is its temporal weight.",
+        attention_pictures,
+    ),
+    "views": Gallery(
+        "Learnt views", "The middle frame, as it comes in and as the view module re-observes it.", view_pictures
+    ),
+}

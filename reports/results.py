@@ -1,8 +1,13 @@
-"""A run's figures in words."""
+"""A run's figures and a model's recipes, in words."""
 
 from typing import Any
 
-from smarthome.training.runs.folder import Run, RunConfig
+from smarthome.training.data.modalities import modality_named
+from smarthome.training.runs.config import RunConfig
+from smarthome.training.runs.folder import Run
+from smarthome.training.zoo.spec import ModelSpec
+
+from .summaries import aligned
 
 PART_TITLES = {"val": "validation", "test": "test", "test_without_duplicates": "test without duplicates"}
 
@@ -18,17 +23,19 @@ def describe_figures(figures: dict[str, Any]) -> str:
 
 
 def describe_model(config: RunConfig) -> str:
-    start = " from random weights" * (config.init == "random")
-    detail = config.custom_class or (f"{config.recipe['backbone']} backbone{start}" if config.init else "")
-    return f"{config.model} ({detail})" if detail else config.model
+    if config.custom_class:
+        return f"{config.model} ({config.custom_class})"
+    if backbone := config.spec.backbone(config.spec.stored_recipe(config.recipe)):
+        start = " from random weights" if config.init == "random" else ""
+        return f"{config.model} ({backbone} backbone{start})"
+    return config.model
 
 
 def describe_data(config: RunConfig) -> str:
-    sets = []
-    if config.skeletons:
-        sets.append(f"skeletons {config.skeletons.name} {config.skeletons.settings['source']}".rstrip())
-    if config.crops:
-        sets.append(f"crops {config.crops.name} by {config.crops.settings['detection']['detector']}")
+    sets = [
+        f"{name} {used.name} {modality_named(name).describe(used.settings)}".rstrip()
+        for name, used in config.sets.items()
+    ]
     return ", ".join([f"{config.dataset} {config.split}", *sets])
 
 
@@ -37,3 +44,16 @@ def describe_run(run: Run, metrics: dict[str, Any]) -> str:
     lines = [f"{title}: {describe_figures(metrics[part])}" for part, title in PART_TITLES.items() if part in metrics]
     heading = f"{run.folder}: {describe_model(config)}, {config.recipe_name} recipe, on {describe_data(config)}"
     return "\n  ".join([heading, *(lines or ["no clips are held out"]), *metrics["caveats"]])
+
+
+def describe_recipes(spec: ModelSpec[Any]) -> str:
+    """A row for each field and a column for each recipe, with values as `--set` takes them."""
+    recipes = [vars(recipe) for recipe in spec.recipes.values()]
+    rows = [[field, *(_as_typed(recipe[field]) for recipe in recipes)] for field in recipes[0]]
+    return aligned([["field", *spec.recipes], *rows])
+
+
+def _as_typed(value: object) -> str:
+    if isinstance(value, tuple):
+        return ",".join(map(str, value)) or "[]"
+    return str(value).lower() if isinstance(value, bool) else str(value)

@@ -9,8 +9,6 @@ from typing import Any
 import jinja2
 from torch import nn
 
-from smarthome.models.attention import SeparableAttention
-from smarthome.models.view_adaptation import ViewAdaptation
 from smarthome.preprocess.io.atomic import write_bytes
 from smarthome.training.data.splits import Split
 from smarthome.training.runs.folder import REPORT, Run
@@ -18,7 +16,7 @@ from smarthome.training.runs.predictions import Predictions, read_predictions
 from smarthome.training.tasks.metrics import wilson_interval
 
 from .charts import line_chart
-from .insight import Picture, attention_pictures, view_pictures
+from .insight import GALLERIES, Picture
 from .results import PART_TITLES, describe_data, describe_model
 
 _WORST_CONFUSIONS, _EXAMPLES = 10, 3
@@ -27,8 +25,7 @@ _WORST_CONFUSIONS, _EXAMPLES = 10, 3
 def write_report(run: Run, split: Split, network: nn.Module) -> None:
     metrics, config = run.metrics, run.config
     part = next((part for part in ("test", "val") if part in metrics), None)
-    has_attention = isinstance(getattr(network, "attend", None), SeparableAttention)
-    has_view = isinstance(getattr(network, "view", None), ViewAdaptation)
+    galleries = [GALLERIES[name] for name in config.spec.pictures(run.recipe)]
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
@@ -43,8 +40,7 @@ def write_report(run: Run, split: Split, network: nn.Module) -> None:
         shown=metrics.get(part or ""),
         shown_title=PART_TITLES.get(part or ""),
         curves=_curves(run.history),
-        attention=attention_pictures(run, split, network.eval()) if has_attention else [],
-        views=view_pictures(run, split, network.eval()) if has_view else [],
+        galleries=[(gallery, gallery.draw(run, split, network.eval())) for gallery in galleries],
         **(_breakdown(read_predictions(run.folder), split) if part and "accuracy" in metrics[part] else {}),
     )
     write_bytes(run.folder / REPORT, page.encode())

@@ -4,15 +4,16 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from smarthome.inference.timeline import Timeline
 from smarthome.preprocess.io.atomic import write_bytes
-from smarthome.preprocess.timing import Span
-from smarthome.training.tasks.events import Event, events_csv
+from smarthome.training.tasks.events import events_csv
 
 from .charts import as_png, chart_style
 
 
-def write_timeline(name: str, events: list[Event], span: Span, folder: Path) -> tuple[Path, Path]:
-    start_s, end_s = span[0] or 0.0, span[1] or 1.0
+def write_timeline(timeline: Timeline, folder: Path) -> tuple[Path, Path]:
+    name, events = timeline.recording, timeline.events
+    start_s, end_s = timeline.span_s[0], timeline.span_s[1] or 1.0
     unit, unit_s = ("hours", 3600) if end_s > 7200 else ("minutes", 60) if end_s > 300 else ("seconds", 1)
     activities = sorted({event.activity for event in events})
     with chart_style():

@@ -15,7 +15,7 @@ from smarthome.training.zoo import MODELS
 ROOT = Path(__file__).parents[1]
 SOURCE_FOLDERS = ("data_manifests", "models", "preprocess", "training", "inference", "reports", "cli")
 PREP, TRAIN = ([sys.executable, "-c", f"from smarthome.cli.{name} import main; main()"] for name in ("prep", "train"))
-CLASSIFIERS = [name for name in MODELS if name not in ("segments", "custom")]
+CLASSIFIERS = [name for name, spec in MODELS.items() if not spec.finds_segments and not spec.takes_user_code]
 _TINY = {"hidden": 16, "layers": 1, "view_hidden": 8, "widths": "8,16", "frames": 8, "video_frames": 4, "size": 36}
 
 
@@ -34,14 +34,17 @@ def train(*arguments, status=0):
     return _invoke(train_cli.main, arguments, status)
 
 
-def tiny_changes(model):
-    changes = {key: value for key, value in _TINY.items() if hasattr(MODELS[model].recipes["small"], key)}
-    return changes | ({"frames": 64} if model == "segments" else {})
+def tiny_overrides(model):
+    recipe = MODELS[model].recipes["small"]
+    overrides = {
+        key: value for key, value in _TINY.items() if hasattr(recipe, key) and key not in recipe.switched_off()
+    }
+    return overrides | ({"frames": 64} if MODELS[model].finds_segments else {})
 
 
 def tiny_options(model):
-    changes = [part for key, value in tiny_changes(model).items() for part in ("--set", f"{key}={value}")]
-    init = ["--init", "random"] if model in ("i3d", "sta", "vpn") else []
+    changes = [part for key, value in tiny_overrides(model).items() for part in ("--set", f"{key}={value}")]
+    init = ["--init", "random"] if MODELS[model].starts_pretrained else []
     return ["--recipe", "small", "--epochs", 1, "--device", "cpu", *changes, *init]
 
 

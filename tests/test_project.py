@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 
 from smarthome.training.zoo import MODELS
-from smarthome.training.zoo.networks import FACTORIES
 
 from .helpers import ROOT, SOURCE_FOLDERS, tiny_options
 
@@ -19,7 +18,8 @@ def test_help_skeletons_and_given_boxes_never_import_torch(sample):
     script = f"""
 import sys
 from smarthome.cli import prep, train
-train.main(["sta", "--help"], standalone_mode=False)
+for option in ("--help", "--show-recipes"):
+    train.main(["sta", option], standalone_mode=False)
 for command in (["skeletons", "--rotate"], ["crops", "--detector", "pose", "--size", "16"]):
     prep.main([*command, "--data", {str(sample.data)!r}, "--jobs", "1"], standalone_mode=False)
 sys.exit("torch" in sys.modules)
@@ -27,8 +27,7 @@ sys.exit("torch" in sys.modules)
     assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0
 
 
-def test_every_model_has_a_network_and_every_recipe_field_is_documented():
-    assert list(FACTORIES) == list(MODELS)
+def test_every_recipe_field_is_documented():
     documented = set(re.findall(r"`(\w+)`", (ROOT / "docs/recipes.md").read_text(encoding="utf-8")))
     assert {field.name for model in MODELS.values() for field in fields(model.recipes["default"])} <= documented
 

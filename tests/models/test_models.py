@@ -1,6 +1,5 @@
 import json
 import zlib
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,27 +13,31 @@ from smarthome.models.dv_mhnet import distance_vectors
 from smarthome.models.inception import Inception3D
 from smarthome.models.inflated_resnet import InflatedResNet
 from smarthome.models.view_adaptation import ViewAdaptation, rotation
+from smarthome.training.bodies import body_of
+from smarthome.training.data.loader import example_inputs
 from smarthome.training.zoo import MODELS
-from smarthome.training.zoo.bodies import body_of
-from smarthome.training.zoo.networks import FACTORIES, Problem
-from smarthome.training.zoo.pretrained import initialise
-from smarthome.training.zoo.recipes import changed, inputs_of
-from tests.helpers import CLASSIFIERS, ROOT, tiny_changes
+from smarthome.training.zoo.i3d import load_backbone
+from smarthome.training.zoo.recipes import with_overrides
+from smarthome.training.zoo.spec import BuildContext, UserCode
+from tests.helpers import CLASSIFIERS, ROOT, tiny_overrides
 
-SKELETON_MODELS = [name for name in MODELS if name not in ("i3d", "custom")]
+SKELETON_MODELS = [name for name, spec in MODELS.items() if "skeletons" in spec.modalities and not spec.takes_user_code]
 
 
 def build(name, layout="kinect20", persons=2, batch=4):
     torch.manual_seed(0)
-    recipe = replace(changed(MODELS[name].recipes["small"], tiny_changes(name)), dropout=0.0)
-    problem = Problem(3, layout, 2, f"{ROOT}/docs/custom_model.py:TemporalConvolution")
-    (skeleton, video), inputs = inputs_of(recipe), []
-    if skeleton:
-        shape = (batch, persons, 8, len(LAYOUTS[layout].joints))
-        inputs += [torch.randn(*shape, 3), torch.ones(shape), torch.ones(shape[:2], dtype=torch.bool)]
-    if video:
-        inputs.append(torch.rand(batch, 3, 4, 36, 36))
-    return FACTORIES[name](recipe, problem), inputs
+    spec = MODELS[name]
+    overrides = tiny_overrides(name) | {"dropout": 0, "frames": 8}
+    recipe = with_overrides(
+        spec.recipes["small"], {k: v for k, v in overrides.items() if hasattr(spec.recipes["small"], k)}
+    )
+    known_shapes = {"skeletons": {"layout": layout, "persons": persons, "axes": 3}, "crops": {}}
+    shapes = {modality: known_shapes[modality] for modality in spec.modalities_for(recipe)}
+    inputs = example_inputs(shapes, recipe, batch)
+    if "joints" in inputs:
+        inputs["joints"] /= inputs["joints"].std()
+    code = UserCode(ROOT / "docs/custom_model.py", "TemporalConvolution")
+    return spec.build(recipe, BuildContext(3, shapes, anchors=2, user_code=code)), list(inputs.values())
 
 
 def logits_of(name, output):
@@ -53,14 +56,14 @@ def test_every_model_has_gradients_learns_a_tiny_set_and_survives_saving(name):
         logits_of(name, network(*given)).square().sum().backward()
         assert all(parameter.grad is not None and parameter.grad.isfinite().all() for parameter in trained)
 
-    optimiser = torch.optim.Adam(trained, 1e-3 if name == "i3d" else 1e-2)
+    optimizer = torch.optim.Adam(trained, 1e-3 if name == "i3d" else 1e-2)
     for _ in range(150):
         loss = torch.nn.functional.cross_entropy(logits_of(name, network(*inputs)), labels)
         if loss < 0.2:
             break
-        optimiser.zero_grad()
+        optimizer.zero_grad()
         loss.backward()
-        optimiser.step()
+        optimizer.step()
     assert loss < 0.2
 
     twin = build(name)[0].eval()
@@ -117,7 +120,9 @@ def test_distance_vectors_of_a_case_worked_out_by_hand():
 
 def test_sta_at_the_papers_sizes_attends_over_8_by_7_by_7():
     with torch.device("meta"):
-        network = FACTORIES["sta"](MODELS["sta"].recipes["paper"], Problem(31, "lcrnet13"))
+        network = MODELS["sta"].build(
+            MODELS["sta"].recipes["paper"], BuildContext(31, {"skeletons": {"layout": "lcrnet13"}})
+        )
         spatial, temporal = network.attention(torch.zeros(1, 1, 30, 13, 3), torch.ones(1, 1, dtype=torch.bool))
         assert network.backbone(torch.zeros(1, 3, 64, 224, 224)).shape == (1, 1024, 8, 7, 7)
     assert (spatial.shape, temporal.shape) == ((1, 7, 7), (1, 8))
@@ -138,7 +143,7 @@ def test_inception_loads_the_usual_checkpoint_and_gives_the_reference_features(r
         state[key] = torch.tensor(values, dtype=torch.float32)
     torch.save(state, "rgb_imagenet.pt")
     network = Inception3D().eval()
-    initialise(network, "inception", "rgb_imagenet.pt")
+    load_backbone(network, "inception", "rgb_imagenet.pt")
     with torch.no_grad():
         features = network(
             torch.tensor(np.random.default_rng(0).uniform(-1, 1, (1, 3, 16, 224, 224)) / 2 + 0.5).float()
@@ -153,7 +158,7 @@ def test_an_inflated_resnet_on_a_still_video_is_its_2d_network(name, pretrained)
     flat = timm.create_model(f"{name}.a1_in1k", pretrained=pretrained, zero_init_last=False).eval()
     torch.save(flat.state_dict(), "flat.pt")
     network, image = InflatedResNet(name).eval(), torch.rand(1, 3, 64, 64)
-    initialise(network, name, None if pretrained else "flat.pt")
+    load_backbone(network, name, None if pretrained else "flat.pt")
     with torch.no_grad():
         mean, deviation = (torch.tensor(flat.pretrained_cfg[key]).view(3, 1, 1) for key in ("mean", "std"))
         expected = flat.forward_features((image - mean) / deviation)[:, :, None].expand(-1, -1, 2, -1, -1)
@@ -173,9 +178,9 @@ def test_litegcn_learns_from_mirror_images_yet_tells_left_from_right():
     network, (joints, confidence, present) = build("litegcn", persons=1, batch=2)
     joints[1] = joints[0][:, :, network.other_side] * network.flip
     batch = [tensor.repeat_interleave(4, 0) for tensor in (joints, confidence, present)]
-    optimiser = torch.optim.Adam(network.parameters(), 2e-2)
+    optimizer = torch.optim.Adam(network.parameters(), 2e-2)
     for _ in range(80):
-        optimiser.zero_grad()
+        optimizer.zero_grad()
         torch.nn.functional.cross_entropy(network(*batch), torch.arange(8) // 4).backward()
-        optimiser.step()
+        optimizer.step()
     assert network.eval()(joints, confidence, present).softmax(-1).diagonal().min() > 0.8

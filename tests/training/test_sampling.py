@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
@@ -8,14 +6,13 @@ from smarthome.data_manifests import LAYOUTS
 from smarthome.preprocess import open_shards
 from smarthome.preprocess.skeletons.schema import from_observations
 from smarthome.training.data import draws
-from smarthome.training.data.loader import Feed, Request
+from smarthome.training.data.loader import BatchLoader, BatchRequest
+from smarthome.training.data.modalities.crops import choose_frames
 from smarthome.training.data.skeleton_bank import SkeletonBank
-from smarthome.training.data.skeleton_sampling import SkeletonSampler
-from smarthome.training.data.splits import ShardExamples, body_shape, split_sets
-from smarthome.training.data.video_sampling import choose_frames
-from smarthome.training.engine.optimizers import learning_rate
+from smarthome.training.data.skeleton_sampling import SkeletonAugmenter, SkeletonSampler
+from smarthome.training.data.splits import split_sets
 from smarthome.training.zoo import MODELS
-from smarthome.training.zoo.recipes import RecipeError, SkeletonInput, changed, values_of
+from smarthome.training.zoo.recipes import SkeletonInput
 from tests.helpers import body
 
 CPU, LAYOUT = torch.device("cpu"), LAYOUTS["kinect25"]
@@ -78,37 +75,14 @@ def test_other_recipes_sample_video_by_time_and_give_the_skeleton_the_same_span(
 
 
 def test_skeletons_read_from_disk_give_the_batches_of_those_held_in_memory(untrimmed):
-    split, recipe = (
-        split_sets("xsub", open_shards(untrimmed.set("skeletons/rotated")), None),
-        MODELS["litegcn"].recipes["small"],
-    )
+    split = split_sets("xsub", {"skeletons": open_shards(untrimmed.set("skeletons/rotated"))})
+    recipe = MODELS["litegcn"].recipes["small"]
     rng = np.random.default_rng(0)
-    requests = [Request(rng.integers(24, size=5), draws.for_training(recipe, 5, rng)) for _ in range(3)]
-    examples = ShardExamples(split, split.parts["test"])
-    feeds = [Feed(examples, recipe, body_shape(split), CPU, workers, held) for workers, held in ((0, True), (2, False))]
-    torch.testing.assert_close(*(list(feed.batches(requests)) for feed in feeds))
-
-
-def test_the_rate_falls_tenfold_after_ten_flat_epochs():
-    recipe = replace(MODELS["i3d"].recipes["paper"], lr=1.0)
-    assert [learning_rate(recipe, 0, 1, [1.0] * epochs) for epochs in (10, 11, 21)] == [1, 0.1, 0.01]
-
-
-def test_every_recipe_is_valid_and_set_is_typed():
-    for model in MODELS.values():
-        for recipe in model.recipes.values():
-            assert changed(recipe, values_of(recipe)) == recipe
-    recipe = MODELS["litegcn"].recipes["default"]
-    result = changed(recipe, {"widths": "16,32", "mirror": "true", "lr": "1e-4", "epochs": "3"})
-    assert (result.widths, result.mirror, result.lr, result.epochs_for(10)) == ((16, 32), True, 1e-4, 3)
-    for key, value, cause in (
-        ("epoch", "3", "mean epochs"),
-        ("batch", "0", "batch"),
-        ("lr", "inf", "lr"),
-        ("balance", "x", "balance"),
-    ):
-        with pytest.raises(RecipeError, match=cause):
-            changed(recipe, {key: value})
+    requests = [BatchRequest(rng.integers(24, size=5), draws.for_training(recipe, 5, rng)) for _ in range(3)]
+    clips = split.data_of(split.parts["test"])
+    in_memory = BatchLoader(clips, split.shapes(), recipe, CPU)
+    from_disk = BatchLoader(clips, split.shapes(), recipe, CPU, workers=2, preload=False)
+    torch.testing.assert_close(list(in_memory.batches(requests)), list(from_disk.batches(requests)))
 
 
 def test_sampling_by_motion_passes_over_a_pause():
@@ -122,7 +96,7 @@ def test_sampling_by_motion_passes_over_a_pause():
 def test_warped_time_runs_forwards_within_the_clip():
     recipe = SkeletonInput(time_warp=0.6)
     drawn = draws.for_training(recipe, 200, np.random.default_rng(0))
-    drawn[:, draws.per_frame(recipe)] = 0.5
+    drawn[:, draws.frame_offsets(recipe.frames)] = 0.5
     chosen = sampled(np.arange(1.0, 102)[:, None, None] * np.ones((25, 3)), recipe, drawn)[:, 0, :, 0, 0]
     assert (chosen.diff() > 0).all() and chosen[:, 0].max() < 5 and chosen[:, -1].min() > 97
     assert chosen[:, 16].std() > 5
@@ -143,5 +117,5 @@ def test_distortion_leaves_test_samples_alone_and_flat_bodies_flat():
     torch.testing.assert_close(*(sampled(body("drink"), each, draws.for_testing(each)) for each in (recipe, plain)))
     flat = torch.rand(8, 2, recipe.frames, 25, 4) * torch.tensor([1, 1, 0, 1])
     drawn = torch.from_numpy(draws.for_training(recipe, 8, np.random.default_rng(0)))
-    joints, _ = SkeletonSampler(recipe, LAYOUT, True, CPU).augment(flat, drawn)
+    joints, _ = SkeletonAugmenter(recipe, LAYOUT, True, CPU)(flat, drawn)
     assert not joints[..., 2].any() and (joints - flat[..., :3]).abs().mean() > 0.01

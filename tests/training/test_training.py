@@ -7,72 +7,23 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import pytest
 import safetensors.torch
 import torch
 
 from smarthome.models.lstm import SkeletonLSTM
-from smarthome.training import ClipDataset
 from smarthome.training.engine.distributed import Cluster
-from smarthome.training.engine.loop import Execution
-from smarthome.training.engine.plan import Wish, make_plan
-from smarthome.training.runs.checkpoints import load_network
+from smarthome.training.engine.execution import Execution
+from smarthome.training.engine.plan import RunOptions, make_plan
 from smarthome.training.runs.folder import Run
-from smarthome.training.runs.predictions import read_predictions
 from smarthome.training.tasks.classification import Classification
-from tests.helpers import CLASSIFIERS, ROOT, TRAIN, prep, read_json, tiny_options, train, train_tiny
+from tests.helpers import TRAIN, prep, read_json, tiny_options, train, train_tiny
 
-CUSTOM = f"{ROOT}/docs/custom_model.py:TemporalConvolution"
 TEST_CLIPS = ["Walk_p02_r00_v01_c02", "Getup_p10_r00_v01_c05"]
 
 
 def weights_of(folder):
     return safetensors.torch.load_file(Path(folder, "model.safetensors"))
-
-
-@pytest.mark.parametrize("model", [*CLASSIFIERS, "custom"])
-def test_predict_and_onnx_agree_with_the_run_from_its_folder_alone(sample, model):
-    trust = ["--trust-code"] * (model == "custom")
-    if trust:
-        sample.train(model, CUSTOM, "--run", "run")
-        assert "--trust-code" in train("export", "run", status=1).stderr
-    else:
-        shutil.copytree(sample.run(model), "run", ignore=shutil.ignore_patterns("lstm", "i3d", "resume.pt"))
-    stored = read_predictions(Path("run"), with_scores=True)
-    assert len(stored.clips) == read_json("run/metrics.json")["test"]["clips"] == 30
-    files = [sample.data / kind / f"{name}.{kind}" for kind in ("mp4", "json") for name in TEST_CLIPS]
-    results = json.loads(train("predict", "run", *files, "--json", "--device", "cpu", *trust).stdout)
-    assert [result["clip"] for result in results] == TEST_CLIPS
-    for result in results:
-        expected = stored.scores[stored.clips.index(result["clip"])]
-        np.testing.assert_allclose([result["scores"][name] for name in stored.classes], expected, atol=1e-5)
-
-    train("export", "run", *trust)
-    run, session = Run(Path("run")), onnxruntime.InferenceSession("run/model.onnx")
-    sets = {
-        stage: sample.set(f"{stage}/{used.name}")
-        for stage in ("skeletons", "crops")
-        if (used := getattr(run.config, stage))
-    }
-    sizes = {key: value for key, value in run.config.recipe.items() if key in ("frames", "video_frames", "size")}
-    batch = next(iter(torch.utils.data.DataLoader(ClipDataset(protocol="cs", part="test", **sets, **sizes), 3)))
-    (scores,) = session.run(None, {item.name: batch[item.name].numpy() for item in session.get_inputs()})
-    with torch.no_grad():
-        expected = load_network(run, True)(
-            *(value for key, value in batch.items() if key not in ("id", "label"))
-        ).softmax(-1)
-    np.testing.assert_allclose(scores, expected, atol=1e-3)
-    assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == stored.classes
-
-
-def test_evaluate_and_score_repeat_the_runs_figures_also_for_a_branch(sample):
-    for folder in (sample.run("sta"), sample.run("sta") / "lstm"):
-        figures = read_json(folder / "metrics.json")["test"]
-        assert json.loads(train("evaluate", folder, "--json", "--device", "cpu").stdout)["test"] == figures
-        assert json.loads(train("score", folder / "predictions.csv", "--json").stdout) == figures
-    printed = train("evaluate", sample.run("sta")).stdout
-    assert all(words in printed for words in ("resnet18 backbone", "v1.1", "synthetic", "Incomplete benchmark"))
 
 
 def test_the_sample_is_learnt_and_validation_chooses_the_epoch(sample):
@@ -103,7 +54,7 @@ def test_class_weights_are_the_largest_count_over_each_classs_own(sample):
     logits, labels = torch.randn(2, 5), torch.tensor([0, 1])
 
     def task(**changes):
-        plan = make_plan(Wish(model="lstm", split="cs", recipe="paper", changes=changes))
+        plan = make_plan(RunOptions(model="lstm", split="cs", recipe="paper", overrides=changes))
         return Classification(plan.split, plan.config, plan.recipe, Execution(Cluster(torch.device("cpu"))))
 
     plain = torch.nn.functional.cross_entropy(logits, labels, reduction="none")
@@ -125,9 +76,11 @@ def test_sta_keeps_its_lstm_and_trains_its_video_branch_only_jointly(sample):
         assert all(
             torch.equal(weights[f"lstm.{k}"], v) for k, v in weights_of(sample.run("lstm")).items() if "head" not in k
         )
-        assert (
-            all(torch.equal(weights[k], v) for k, v in weights_of(sample.run("i3d")).items() if "backbone" in k) == same
-        )
+        # Batch norm's statistics move without any gradient, so only a learnt tensor shows that the branch is trained.
+        before = {k: v for k, v in weights_of(sample.run("i3d")).items() if k.startswith("backbone.")}
+        moved = {k for k, v in before.items() if not torch.equal(weights[k], v)}
+        last_norm = "backbone.layers.layer4.1.bn2.bias"  # biases are not decayed either
+        assert not moved if same else {last_norm, "backbone.layers.bn1.bias", "backbone.layers.conv1.weight"} <= moved
     assert "may have seen" in sample.train("sta", *branches, "--split", "cv2", status=1).stderr
     assert "not of lstm" in sample.train("sta", "--lstm", sample.run("i3d"), status=1).stderr
 

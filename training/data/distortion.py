@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from smarthome.data_manifests import Layout
-from smarthome.training.zoo.bodies import body_of
-from smarthome.training.zoo.recipes import SkeletonInput
+from smarthome.training.bodies import body_of
+from smarthome.training.zoo.recipes import EvenSkeletonInput
 
 from . import draws
 
@@ -16,7 +16,7 @@ _DRIFT = 8  # the whole body's travel over a sample, in units of jitter
 class Distortion:
     """It needs far more random numbers than a row of draws holds, so a draw picks a stretch of a fixed table."""
 
-    def __init__(self, recipe: SkeletonInput, layout: Layout, flat: bool, device: torch.device) -> None:
+    def __init__(self, recipe: EvenSkeletonInput, layout: Layout, flat: bool, device: torch.device) -> None:
         self.recipe, body = recipe, body_of(layout)
         self.bones = body.bone_weights().to(device)
         self.chains = body.chains().to(device)
@@ -28,7 +28,7 @@ class Distortion:
     def __call__(self, joints: Tensor, drawn: Tensor) -> Tensor:
         """(n, persons, frames, joints, 3)."""
         count, persons, frames, points, _ = joints.shape
-        starts = (drawn[:, draws.NOISE, None] * _STARTS).long() + torch.arange(persons, device=joints.device)
+        starts = (drawn[:, draws.NOISE_START, None] * _STARTS).long() + torch.arange(persons, device=joints.device)
         numbers = self.table[starts % _STARTS] * (2 * drawn[:, draws.DISTORTION, None, None] - 1)
         lengths, drift, offsets, shake = (
             part.reshape(count, persons, *shape)

@@ -1,44 +1,62 @@
 """The random numbers behind a sample.
 
-Each sample is a pure function of its clip and one row of numbers from 0 to 1. So a batch is the same whatever the
-number of loader workers or devices, and a resumed run needs no stored random state. At 0.5 a draw changes nothing.
+A sample is a pure function of its clip and one row of numbers from 0 to 1, its draws. So a batch is the same whatever
+the number of loader workers or devices, and a resumed run needs no stored random state for its data.
+
+The names below are the columns of a row. Their places decide what a seed gives, so do not move them.
 """
 
 import numpy as np
 
-from smarthome.training.zoo.recipes import Recipe, SkeletonInput
+from smarthome.training.zoo.recipes import ClassifierRecipe, Recipe
 
-LENGTH, PLACE, MIRROR, ZOOM = 0, 1, 2, 3
-PAN, COLOUR, ANGLES, STRETCH = slice(4, 6), slice(6, 8), slice(8, 11), slice(11, 14)
-WARP, DISTORTION, NOISE = slice(-4, -2), -2, -1  # drawn only for the recipes that use them
+# Every row starts with these.
+SPAN_CUT = 0  # how much of `time_crop` is cut off the span
+SPAN_PLACE = 1  # where the span lies: 0 at the clip's start, 1 at its end
+MIRROR = 2  # above 0.5, the sample is mirrored
+ZOOM = 3  # how much of `zoom` is cut off the picture
+PAN = slice(4, 6)  # where the zoomed square lies, in x and y
+COLOUR = slice(6, 8)  # contrast and brightness
+ANGLES = slice(8, 11)  # rotation about x, y and z
+STRETCH = slice(11, 14)  # scale along x, y and z
+_FIXED_COLUMNS = 14
 
 
-def per_frame(recipe: SkeletonInput) -> slice:
-    return slice(STRETCH.stop, STRETCH.stop + recipe.frames)
+def frame_offsets(frames: int) -> slice:
+    """Then a skeleton recipe has a column for each frame: where it lies within its segment of the span."""
+    return slice(_FIXED_COLUMNS, _FIXED_COLUMNS + frames)
 
 
-def _width(recipe: Recipe) -> int:
-    if not isinstance(recipe, SkeletonInput):
-        return STRETCH.stop
-    return per_frame(recipe).stop - (WARP.start if recipe.time_warp or recipe.limbs or recipe.jitter_m else 0)
+# A skeleton recipe that warps or distorts ends with four more, which are therefore counted from the end.
+TIME_WARP = slice(-4, -2)  # the sizes of a slow wave and a fast one
+DISTORTION = -2  # the strength and sign of the changes to limbs and joints
+NOISE_START = -1  # where their noise is read from a fixed table
 
 
 def for_training(recipe: Recipe, samples: int, rng: np.random.Generator) -> np.ndarray:
-    return rng.random((samples, _width(recipe)), np.float32)
+    """(samples, columns)."""
+    return rng.random((samples, _FIXED_COLUMNS + recipe.extra_draws()), dtype=np.float32)
 
 
-def for_testing(recipe: Recipe) -> np.ndarray:
-    """One row for each view: evenly placed spans, as long as those of training are on average, and nothing else."""
-    draws = np.full((recipe.test_views, _width(recipe)), 0.5, np.float32)
-    draws[:, PLACE] = np.linspace(0, 1, recipe.test_views) if recipe.test_views > 1 else 0.5
-    draws[:, LENGTH] = 0.5 if recipe.test_views > 1 else 0
-    draws[:, ZOOM] = 0
-    return draws
+def unaugmented(recipe: Recipe, samples: int) -> np.ndarray:
+    """(samples, columns) that change nothing: the whole span and the whole picture, with all else in the middle."""
+    rows = np.full((samples, _FIXED_COLUMNS + recipe.extra_draws()), 0.5, dtype=np.float32)
+    rows[:, [SPAN_CUT, ZOOM]] = 0
+    return rows
 
 
-def spans(recipe: Recipe, durations_s: np.ndarray, draws: np.ndarray) -> np.ndarray:
+def for_testing(recipe: ClassifierRecipe) -> np.ndarray:
+    """(test_views, columns). Several views are evenly placed spans, as long as those of training are on average."""
+    rows = unaugmented(recipe, recipe.test_views)
+    if recipe.test_views > 1:
+        rows[:, SPAN_CUT] = 0.5
+        rows[:, SPAN_PLACE] = np.linspace(0, 1, recipe.test_views)
+    return rows
+
+
+def spans(recipe: ClassifierRecipe, durations_s: np.ndarray, drawn: np.ndarray) -> np.ndarray:
     """(samples, 2): the start and end of what each sample sees, from 0 to 1 of its clip."""
-    share = np.minimum(1, recipe.window_s / np.maximum(durations_s, 1e-6)) if recipe.window_s else 1
-    length = share * (1 - recipe.time_crop * draws[:, LENGTH])
-    start = (1 - length) * draws[:, PLACE]
-    return np.stack([start, start + length], 1).astype(np.float32)
+    longest = np.minimum(1, recipe.window_s / np.maximum(durations_s, 1e-6)) if recipe.window_s else 1
+    length = longest * (1 - recipe.time_crop * drawn[:, SPAN_CUT])
+    start = (1 - length) * drawn[:, SPAN_PLACE]
+    return np.stack([start, start + length], axis=1).astype(np.float32)

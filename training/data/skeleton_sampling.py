@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from smarthome.data_manifests import Layout
-from smarthome.models.graph import full_width
+from smarthome.models.graph import without_autocast
 from smarthome.models.view_adaptation import rotation
-from smarthome.training.zoo.bodies import mirrored_joints
-from smarthome.training.zoo.recipes import SkeletonInput
+from smarthome.training.bodies import mirrored_joints
+from smarthome.training.zoo.recipes import EvenSkeletonInput, SkeletonInput
 
 from . import draws
 from .distortion import Distortion
@@ -35,33 +35,19 @@ def _paced(points: Tensor, progress: Tensor, by_motion: float) -> Tensor:
     return (within + 1 - (done.gather(1, within) - progress) / shares.gather(1, within)) / done.shape[1]
 
 
-class SkeletonSampler:
-    def __init__(self, recipe: SkeletonInput, layout: Layout, flat: bool, device: torch.device) -> None:
+class SkeletonAugmenter:
+    """Mirrors, turns, stretches and distorts. `flat` skeletons are 2D."""
+
+    def __init__(self, recipe: EvenSkeletonInput, layout: Layout, flat: bool, device: torch.device) -> None:
         self.recipe = recipe
         # A 2D skeleton can only turn in its own plane.
         degrees = [0, 0, recipe.tilt] if flat else [recipe.tilt, recipe.turn, recipe.tilt]
         self.angles = torch.tensor(degrees, device=device) * math.pi / 180
         self.other_side = torch.tensor(mirrored_joints(layout), device=device)
         self.flip = torch.tensor([-1.0, 1, 1, 1], device=device)
-        self.distort = Distortion(recipe, layout, flat, device) if recipe.limbs or recipe.jitter_m else None
+        self.distort = Distortion(recipe, layout, flat, device) if recipe.distorts() else None
 
-    def __call__(
-        self, bank: SkeletonBank, clips: Tensor, spans: Tensor, drawn: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """One frame from each of equal segments of the span, less any ends on which nobody is seen."""
-        recipe, observed = self.recipe, bank.observed(clips)
-        start, end = spans.clamp(observed[:, :1], observed[:, 1:]).split(1, 1)
-        steps = torch.arange(recipe.frames, device=drawn.device) + drawn[:, draws.per_frame(recipe)]
-        if recipe.time_warp:
-            steps = recipe.frames * _warped(steps / recipe.frames, recipe.time_warp * (2 * drawn[:, draws.WARP] - 1))
-        if recipe.by_motion:
-            fine = torch.linspace(0, 1, _FINER * recipe.frames + 1, device=drawn.device)
-            points = bank.at(clips, start + (end - start) * fine)[..., :3]
-            steps = recipe.frames * _paced(points, steps / recipe.frames, recipe.by_motion)
-        values = bank.at(clips, start + (end - start) * steps / recipe.frames, recipe.interpolate)
-        return *self.augment(values, drawn), bank.present[clips]
-
-    def augment(self, values: Tensor, drawn: Tensor) -> tuple[Tensor, Tensor]:
+    def __call__(self, values: Tensor, drawn: Tensor) -> tuple[Tensor, Tensor]:
         """From (n, persons, frames, joints, 4) to joints and confidence."""
         if self.recipe.mirror:
             mirrored = values[:, :, :, self.other_side] * self.flip
@@ -70,7 +56,30 @@ class SkeletonSampler:
         change = rotation(signed[:, draws.ANGLES] * self.angles) * (
             1 + self.recipe.stretch * signed[:, None, draws.STRETCH]
         )
-        with full_width(values):  # validation samples inside the network's mixed precision
+        with without_autocast(values):  # validation samples inside the network's mixed precision
             points = values[..., :3].flatten(1, 3) @ change.transpose(1, 2)  # (n, every point, 3)
             joints = points.reshape(*values.shape[:-1], 3)
             return self.distort(joints, drawn) if self.distort else joints, values[..., 3]
+
+
+class SkeletonSampler:
+    def __init__(self, recipe: SkeletonInput, layout: Layout, flat: bool, device: torch.device) -> None:
+        self.recipe, self.augment = recipe, SkeletonAugmenter(recipe, layout, flat, device)
+
+    def __call__(
+        self, bank: SkeletonBank, clips: Tensor, spans: Tensor, drawn: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """One frame from each of equal segments of the span, less any ends on which nobody is seen."""
+        recipe, observed = self.recipe, bank.observed(clips)
+        start, end = spans.clamp(observed[:, :1], observed[:, 1:]).split(1, 1)
+        steps = torch.arange(recipe.frames, device=drawn.device) + drawn[:, draws.frame_offsets(recipe.frames)]
+        if recipe.time_warp:
+            steps = recipe.frames * _warped(
+                steps / recipe.frames, recipe.time_warp * (2 * drawn[:, draws.TIME_WARP] - 1)
+            )
+        if recipe.by_motion:
+            fine = torch.linspace(0, 1, _FINER * recipe.frames + 1, device=drawn.device)
+            points = bank.at(clips, start + (end - start) * fine)[..., :3]
+            steps = recipe.frames * _paced(points, steps / recipe.frames, recipe.by_motion)
+        values = bank.at(clips, start + (end - start) * steps / recipe.frames, recipe.interpolate)
+        return *self.augment(values, drawn), bank.present[clips]

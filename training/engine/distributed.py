@@ -65,28 +65,25 @@ def choose_device(name: str, local_rank: int = 0) -> torch.device:
 
 
 @contextmanager
-def joined(device_name: str, shared_folder: Path) -> Iterator[Cluster]:
+def process_group(device_name: str, shared_folder: Path) -> Iterator[Cluster]:
+    """Join the processes that torchrun or srun started, if any. Those of srun meet in `shared_folder`."""
     env = os.environ
     if int(env.get("WORLD_SIZE", 1)) > 1:
-        rank, size, local_rank, meeting = (
-            int(env["RANK"]),
-            int(env["WORLD_SIZE"]),
-            int(env.get("LOCAL_RANK", 0)),
-            "env://",
-        )
+        rank, size, local_rank = int(env["RANK"]), int(env["WORLD_SIZE"]), int(env.get("LOCAL_RANK", 0))
+        init_method = "env://"
         local_size = int(env.get("LOCAL_WORLD_SIZE", 1))
     elif int(env.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
         rank, size, local_rank = int(env["SLURM_PROCID"]), int(env["SLURM_STEP_NUM_TASKS"]), int(env["SLURM_LOCALID"])
         local_size = 1  # srun has already given each task its own cores
         shared_folder.mkdir(parents=True, exist_ok=True)
         step = "-".join(env.get(f"SLURM_{name}", "0") for name in ("JOB_ID", "STEP_ID", "RESTART_COUNT"))
-        meeting = (shared_folder.absolute() / f".rendezvous-{step}").as_uri()
+        init_method = (shared_folder.absolute() / f".rendezvous-{step}").as_uri()
     else:
         yield Cluster(choose_device(device_name))
         return
     device = choose_device(device_name, local_rank)
     backend = "nccl" if device.type == "cuda" else "gloo"
-    distributed.init_process_group(backend, meeting, timedelta(hours=1), world_size=size, rank=rank)
+    distributed.init_process_group(backend, init_method, timedelta(hours=1), world_size=size, rank=rank)
     try:
         yield Cluster(device, rank, size, local_size)
     finally:

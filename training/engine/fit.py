@@ -3,34 +3,31 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from pathlib import Path
 
 import torch
 from torch import nn
 
 from smarthome.data_manifests import SmarthomeError
-from smarthome.models.i3d import I3D
 from smarthome.preprocess.io.atomic import sole_writer, write_bytes
 from smarthome.preprocess.io.errors import errors_about, import_extra, log
 from smarthome.preprocess.io.sources import Source
 from smarthome.preprocess.io.tables import format_table
+from smarthome.training.data.loader import example_inputs
 from smarthome.training.data.splits import Split
 from smarthome.training.runs import checkpoints
 from smarthome.training.runs import folder as runs
 from smarthome.training.runs.folder import Run
-from smarthome.training.tasks.evaluation import assess, cost_of, example_inputs, task_for
-from smarthome.training.zoo.networks import adopt
-from smarthome.training.zoo.pretrained import initialise
-from smarthome.training.zoo.recipes import VideoInput
+from smarthome.training.tasks.evaluation import cost_of, evaluate, task_for
 
-from .loop import Execution, Trainer
+from .execution import Execution
+from .loop import Trainer
 from .plan import Plan
 
 OnFinish = Callable[[Run, Split, nn.Module], None]
 
 
-def fit(plan: Plan, execution: Execution, overwrite: bool, on_finish: OnFinish) -> Run:
-    """`on_finish` is called in the first process, for each run that was trained now."""
+def fit(plan: Plan, execution: Execution, overwrite: bool, on_finish: OnFinish) -> list[Run]:
+    """Returns the finished runs, branches first. `on_finish` is called in the first process, for each new one."""
     cluster = execution.cluster
     plans = [*(branch for branch in plan.branches.values() if isinstance(branch, Plan)), plan]
     with ExitStack() as locks:
@@ -45,20 +42,23 @@ def fit(plan: Plan, execution: Execution, overwrite: bool, on_finish: OnFinish) 
         if not pending:
             log.info(f"{plan.folder} is already finished")
             cluster.on_first(lambda: _restore_report(plan, on_finish))
-        networks = [_fresh_network(each) for each in pending]  # missing weights stop us before any training
+        networks = [_new_network(each) for each in pending]  # missing weights stop us before any training
         cluster.gather(None)  # nobody is still reading a folder when the first process clears it
         for each, network in zip(pending, networks):
             # A --micro-batch that is meant for video would starve a skeleton branch.
-            own = replace(execution, micro_batch=None) if plan.config.crops and not each.config.crops else execution
+            is_lighter = each.recipe.micro_batch > plan.recipe.micro_batch
+            own = replace(execution, micro_batch=None) if is_lighter else execution
             with _advice_on_memory(each, own):
                 _train(each, network, own, on_finish)
-    return Run(plan.folder)
+    members: list[Plan | Run] = [*plan.branches.values(), plan]
+    return [run for run in (Run(each.folder) for each in members) if run.finished]
 
 
 def _restore_report(plan: Plan, on_finish: OnFinish) -> None:
     """A kill can fall between a run's figures and its report."""
     if not (plan.folder / runs.REPORT).exists():
-        on_finish(Run(plan.folder), plan.split, checkpoints.load_network(Run(plan.folder), custom=plan.wish.custom))
+        run = Run(plan.folder)
+        on_finish(run, plan.split, checkpoints.load_network(run, user_code=plan.options.user_code))
 
 
 def _is_finished(plan: Plan, overwrite: bool) -> bool:
@@ -78,45 +78,53 @@ def _is_finished(plan: Plan, overwrite: bool) -> bool:
 
 
 def _differences(run: Run, plan: Plan) -> list[str]:
-    old, new = ({**config.identity(), **config.identity()["recipe"]} for config in (run.config, plan.config))
-    keys = [key for key in old if key != "recipe" and old[key] != new.get(key)]
-    return [
-        f"{key} was {old[key]}" if key in (*run.config.recipe, "model", "seed", "split") else f"its {key} changed"
-        for key in keys
+    """How the stored run differs from the planned one, in words."""
+    old, new = run.config.identity(), plan.config.identity()
+    old_recipe, new_recipe = old.pop("recipe"), new.pop("recipe")
+    differences = [
+        f"{key} was {value}" if key in ("model", "seed", "split") else f"its {key} changed"
+        for key, value in old.items()
+        if value != new.get(key)
     ]
+    return differences + [f"{key} was {value}" for key, value in old_recipe.items() if value != new_recipe.get(key)]
 
 
-def _fresh_network(plan: Plan) -> nn.Module:
+def _new_network(plan: Plan) -> nn.Module:
+    spec, user_code = plan.config.spec, plan.options.user_code
     torch.manual_seed(plan.config.seed)
-    network = checkpoints.build_network(plan.config, plan.recipe, plan.wish.custom)
-    if plan.wish.custom:  # this also gives lazy layers their shapes
-        with errors_about(plan.wish.custom, Exception), torch.no_grad():
-            network.eval()(*example_inputs(plan.config, plan.recipe, 2).values())
+    network = checkpoints.build_network(plan.config, plan.recipe, user_code)
+    if user_code:  # a trial, which also gives lazy layers their shapes
+        with errors_about(str(user_code), Exception), torch.no_grad():
+            network.eval()(*example_inputs(plan.config.shapes, plan.recipe, batch=2).values())
     resumes = (plan.folder / runs.RESUME).exists() and not _differences(Run(plan.folder), plan)
-    if isinstance(network, I3D) and isinstance(plan.recipe, VideoInput) and not resumes:
-        initialise(network.backbone, plan.recipe.backbone, plan.wish.init)
+    if spec.load_pretrained and not resumes:
+        spec.load_pretrained(network, plan.recipe, plan.options.init)
     return network
 
 
+def transfer_branches(plan: Plan, network: nn.Module) -> None:
+    for name, branch in plan.branches.items():
+        run = Run(branch.folder)
+        same_classes = run.config.classes == plan.config.classes
+        plan.config.spec.branches[name].transfer(network, checkpoints.load_network(run), plan.recipe, same_classes)
+
+
 def _prepare_folder(plan: Plan) -> None:
+    user_code = plan.options.user_code
     if (plan.folder / runs.CONFIG).exists() and _differences(Run(plan.folder), plan):
-        for path in [
-            *plan.folder.glob("tensorboard/events.out.tfevents.*"),
-            *(plan.folder / n for n in runs.OWN_FILES),
-        ]:
-            if path.resolve() != Path(plan.wish.custom.rpartition(":")[0]).resolve():
+        stale = [*plan.folder.glob("tensorboard/events.out.tfevents.*"), *(plan.folder / n for n in runs.OWN_FILES)]
+        for path in stale:
+            if not (user_code and path.resolve() == user_code.file.resolve()):
                 path.unlink(missing_ok=True)
-    runs.write_json(plan.folder / runs.CONFIG, plan.config)
-    if plan.wish.custom:
-        write_bytes(plan.folder / runs.CUSTOM_CODE, Source(Path(plan.wish.custom.rpartition(":")[0])).read())
+    runs.write_json(plan.folder / runs.CONFIG, plan.config.as_stored())
+    if user_code:
+        write_bytes(plan.folder / runs.CUSTOM_CODE, Source(user_code.file).read())
 
 
 def _train(plan: Plan, network: nn.Module, execution: Execution, on_finish: OnFinish) -> None:
     cluster, config, folder = execution.cluster, plan.config, plan.folder
     task = task_for(plan.split, config, plan.recipe, execution)
-    for run in (Run(branch.folder) for branch in plan.branches.values()):
-        warm_start = getattr(plan.recipe, "warm_start", False) and run.config.classes == config.classes
-        adopt(network, checkpoints.load_network(run), warm_start)
+    transfer_branches(plan, network)
     trainer = Trainer(network, task, plan.recipe, execution, config.seed)
     if execution.tensorboard:
         import_extra("tensorboard", "tensorboard")
@@ -142,7 +150,7 @@ def _train(plan: Plan, network: nn.Module, execution: Execution, on_finish: OnFi
             board.add_scalar(name, value, len(trainer.history))  # type: ignore[union-attr]
 
     network = trainer.fit(lambda: cluster.on_first(save), config.model)
-    figures, predictions = assess(task, network)
+    figures, predictions = evaluate(task, network)
 
     def finish() -> None:
         if board:
@@ -157,7 +165,7 @@ def _train(plan: Plan, network: nn.Module, execution: Execution, on_finish: OnFi
             "seconds": sum(row["seconds"] for row in trainer.history),
             "device": torch.cuda.get_device_name(cluster.device) if cluster.device.type == "cuda" else "CPU",
         }
-        described = {"model": config.model, "backbone": config.recipe.get("backbone") if config.init else None}
+        described = {"model": config.model, "backbone": config.spec.backbone(plan.recipe)}
         details = {"training": training, "cost": cost_of(network, config, plan.recipe), "caveats": plan.split.caveats()}
         runs.write_json(folder / runs.METRICS, figures | described | details)  # last: this marks the run finished
         on_finish(Run(folder), plan.split, network)

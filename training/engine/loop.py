@@ -5,7 +5,6 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
@@ -16,36 +15,23 @@ from tqdm import tqdm
 
 from smarthome.data_manifests import SmarthomeError
 from smarthome.training.data import draws
-from smarthome.training.data.loader import Inputs, Request
+from smarthome.training.data.loader import BatchRequest
+from smarthome.training.data.modalities.base import Inputs
 from smarthome.training.zoo.recipes import Recipe
 
-from .distributed import Cluster
-from .optimizers import WeightAverage, learning_rate, make_optimiser
-
-
-@dataclass(frozen=True)
-class Execution:
-    """How the work is done. None of this is part of a run's identity, so it may change on resuming."""
-
-    cluster: Cluster
-    micro_batch: int | None = None
-    workers: int = 0
-    compile: bool = False
-    tensorboard: bool = False
-
-    def batch_for(self, recipe: Recipe) -> int:
-        return self.micro_batch or recipe.micro_batch
+from .execution import Execution, to_device
+from .optimizers import WeightAverage, learning_rate, make_optimizer
 
 
 class Task(Protocol):
-    chosen_by: str  # the validation figure that picks the epoch
+    validation_metric: str  # the validation figure that picks the epoch
 
     def __len__(self) -> int:
         """Training samples in an epoch."""
 
     def order(self, rng: np.random.Generator) -> np.ndarray: ...
 
-    def batches(self, requests: Sequence[Request]) -> Iterator[tuple[Inputs, Any]]:
+    def batches(self, requests: Sequence[BatchRequest]) -> Iterator[tuple[Inputs, Any]]:
         """Inputs and targets."""
 
     def loss(self, output: Any, target: Any) -> Tensor:
@@ -53,13 +39,6 @@ class Task(Protocol):
 
     def validate(self, network: nn.Module) -> dict[str, float]:
         """Empty where the protocol has no validation set. The loop is never given the test set."""
-
-
-def place(network: nn.Module, device: torch.device) -> nn.Module:
-    for module in network.to(device).modules():
-        if isinstance(module, nn.Conv3d):
-            module.weight.data = module.weight.data.contiguous(memory_format=torch.channels_last_3d)
-    return network
 
 
 class Trainer:
@@ -72,12 +51,12 @@ class Trainer:
                 f"a batch of {self.batch} cannot be shared by {cluster.size} processes; raise it with --set batch=N"
             )
         self.epochs, self.steps_per_epoch = recipe.epochs_for(len(task)), len(task) // self.batch
-        self.network = place(network, cluster.device)
+        self.network = to_device(network, cluster.device)
         self.parallel = DistributedDataParallel(network, broadcast_buffers=False) if cluster.size > 1 else None
         self.forward: Callable[..., Any] = self.parallel or network
         if execution.compile:
             self.forward = torch.compile(self.forward, dynamic=False)
-        self.optimiser = make_optimiser(network, recipe)
+        self.optimizer = make_optimizer(network, recipe)
         self.average = WeightAverage(network) if recipe.average_weights else None
         self.mixed = recipe.mixed_precision and cluster.device.type == "cuda"
         self.half = torch.bfloat16 if not self.mixed or torch.cuda.is_bf16_supported(False) else torch.float16
@@ -88,14 +67,16 @@ class Trainer:
         torch.backends.cudnn.benchmark = True
 
     @property
-    def judged(self) -> nn.Module:
+    def evaluated(self) -> nn.Module:
+        """The network that is validated and saved."""
         return self.average.network if self.average else self.network
 
     def state(self) -> dict[str, Any]:
+        """The content of resume.pt, whose keys are part of the stored format."""
         return {
             "network": self.network.state_dict(),
-            "judged": self.judged.state_dict(),
-            "optimiser": self.optimiser.state_dict(),
+            "judged": self.evaluated.state_dict(),
+            "optimiser": self.optimizer.state_dict(),
             "scaler": self.scaler.state_dict(),
             "history": self.history,
             "best": self.best,
@@ -104,8 +85,8 @@ class Trainer:
 
     def restore(self, state: dict[str, Any]) -> None:
         self.network.load_state_dict(state["network"])
-        self.judged.load_state_dict(state["judged"])
-        self.optimiser.load_state_dict(state["optimiser"])
+        self.evaluated.load_state_dict(state["judged"])
+        self.optimizer.load_state_dict(state["optimiser"])
         if state["scaler"]:
             self.scaler.load_state_dict(state["scaler"])
         self.history, self.best, self.best_epoch = state["history"], state["best"], state["best_epoch"]
@@ -118,32 +99,32 @@ class Trainer:
             for epoch in range(first, self.epochs):
                 started = time.perf_counter()
                 row = {"epoch": epoch + 1, **self.train_epoch(epoch, progress.update)}
-                self.cluster.share_buffers(self.judged)
+                self.cluster.share_buffers(self.evaluated)
                 with self._autocast():
-                    row |= {f"val_{name}": value for name, value in self.task.validate(self.judged).items()}
+                    row |= {f"val_{name}": value for name, value in self.task.validate(self.evaluated).items()}
                 self.history.append(row | {"seconds": time.perf_counter() - started})
-                figure = f"val_{self.task.chosen_by}"
+                figure = f"val_{self.task.validation_metric}"
                 if figure not in row:
                     self.best_epoch = epoch + 1
                 elif row[figure] >= max(past[figure] for past in self.history):
-                    self.best, self.best_epoch = copy.deepcopy(self.judged.state_dict()), epoch + 1
+                    self.best, self.best_epoch = copy.deepcopy(self.evaluated.state_dict()), epoch + 1
                 progress.set_postfix({key: row[key] for key in ("epoch", "loss", figure) if key in row}, refresh=False)
                 after_epoch()
         if self.best:
-            self.judged.load_state_dict(self.best)
-        return self.judged
+            self.evaluated.load_state_dict(self.best)
+        return self.evaluated
 
     def train_epoch(self, epoch: int, on_step: Callable[[], object] = lambda: None) -> dict[str, float]:
-        plan = self._plan(epoch)
-        for module in [*self.network.modules(), *(self.judged.modules() if self.average else ())]:
+        by_step = self._requests(epoch)
+        for module in [*self.network.modules(), *(self.evaluated.modules() if self.average else ())]:
             if callable(on_epoch := getattr(module, "on_epoch", None)):
                 on_epoch(epoch / self.epochs)
         self.network.train()
-        batches = self.task.batches([request for requests in plan for request in requests])
+        batches = self.task.batches([request for requests in by_step for request in requests])
         losses = [past.get("val_loss", past["loss"]) for past in self.history]
-        total, waited_s, steps = torch.zeros((), device=self.cluster.device), 0.0, self.epochs * len(plan)
-        for step, requests in enumerate(plan, epoch * len(plan)):
-            for group in self.optimiser.param_groups:
+        total, waited_s, steps = torch.zeros((), device=self.cluster.device), 0.0, self.epochs * len(by_step)
+        for step, requests in enumerate(by_step, epoch * len(by_step)):
+            for group in self.optimizer.param_groups:
                 group["lr"] = learning_rate(self.recipe, step, steps, losses)
             for remaining in reversed(range(len(requests))):
                 started = time.perf_counter()
@@ -151,33 +132,33 @@ class Trainer:
                 waited_s += time.perf_counter() - started
                 total += self._backward(inputs, target, synchronise=remaining == 0)
             if self.recipe.clip_norm:
-                self.scaler.unscale_(self.optimiser)
+                self.scaler.unscale_(self.optimizer)
                 nn.utils.clip_grad_norm_(self.network.parameters(), self.recipe.clip_norm)
-            self.scaler.step(self.optimiser)
+            self.scaler.step(self.optimizer)
             self.scaler.update()
-            self.optimiser.zero_grad()
+            self.optimizer.zero_grad()
             if self.average:
                 self.average.update(step, steps)
             on_step()
-        loss = sum(self.cluster.gather(total.item())) / (len(plan) * self.batch)
+        loss = sum(self.cluster.gather(total.item())) / (len(by_step) * self.batch)
         if not math.isfinite(loss):
             raise SmarthomeError(
                 f"training diverged in epoch {epoch + 1}; start again with --overwrite and a lower --set lr"
             )
-        return {"loss": loss, "lr": self.optimiser.param_groups[0]["lr"], "data_seconds": waited_s}
+        return {"loss": loss, "lr": self.optimizer.param_groups[0]["lr"], "data_seconds": waited_s}
 
-    def _plan(self, epoch: int) -> list[list[Request]]:
+    def _requests(self, epoch: int) -> list[list[BatchRequest]]:
         """For each step, this process's share of the batch, in pieces that fit its device."""
         rng = np.random.default_rng([self.seed, epoch])
         order = self.task.order(rng)
         drawn = draws.for_training(self.recipe, len(order), rng)
         torch.manual_seed(int(rng.integers(1 << 62)) + self.cluster.rank)
-        plan = []
+        by_step = []
         for step in range(self.steps_per_epoch):
             mine = np.arange(step * self.batch, (step + 1) * self.batch)[self.cluster.rank :: self.cluster.size]
             pieces = np.array_split(mine, -(-len(mine) // self.execution.batch_for(self.recipe)))
-            plan.append([Request(order[piece], drawn[piece]) for piece in pieces])
-        return plan
+            by_step.append([BatchRequest(order[piece], drawn[piece]) for piece in pieces])
+        return by_step
 
     def _autocast(self) -> torch.autocast:
         return torch.autocast(self.cluster.device.type, self.half, enabled=self.mixed)

@@ -1,7 +1,8 @@
 """From what the user asked for to the runs that will be trained. Every check is made here, before any training."""
 
 import importlib.metadata
-from dataclasses import dataclass, field, replace
+import math
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,32 +11,37 @@ import numpy as np
 from smarthome.data_manifests import DATASETS, SmarthomeError
 from smarthome.preprocess.io.errors import log
 from smarthome.preprocess.io.sources import Source
-from smarthome.preprocess.records import digest
 from smarthome.preprocess.shards.reader import ShardSet
 from smarthome.preprocess.stages.sets import open_complete_set
 from smarthome.preprocess.timing import duration_s
-from smarthome.training.data.splits import ShardExamples, Split, body_shape, split_sets
-from smarthome.training.runs.folder import FORMAT_VERSION, WEIGHTS, Origin, Run, RunConfig, SetUsed
-from smarthome.training.zoo import MODELS, Branch
-from smarthome.training.zoo.recipes import Recipe, RecipeError, changed, field_names, inputs_of, values_of
+from smarthome.training.data.splits import Split, split_sets
+from smarthome.training.runs.config import FORMAT_VERSION, TRAINED_HERE, Origin, RunConfig, SetUsed
+from smarthome.training.runs.folder import WEIGHTS, Run
+from smarthome.training.zoo import MODELS
+from smarthome.training.zoo.recipes import Recipe, RecipeError, with_overrides
+from smarthome.training.zoo.spec import Branch, UserCode
 
 _SAMPLING = ("window_s", "time_crop", "mirror")  # a branch learns on what its parent will show it
 _SCHEDULE = ("epochs", "batch", "balance")  # set on the parent, these apply to its branches as well
+_ANCHOR_SCALES = (0.5, 1, 2, 4)  # of the median clip, where the dataset names no anchors
+_CLIPS_TIMED = 101
 
 
 @dataclass(frozen=True, kw_only=True)
-class Wish:
+class RunOptions:
+    """What the user asked for."""
+
     model: str
     split: str
     dataset: str = "smarthome"
     shards: Path = Path("shards")
     recipe: str = "default"
-    changes: dict[str, Any] = field(default_factory=dict)  # `branch.field` changes a branch's recipe
+    overrides: dict[str, Any] = field(default_factory=dict)  # `branch.field` changes a branch's recipe
     seed: int = 0
     folder: Path | None = None
     init: str | None = None
     branch_runs: dict[str, Path] = field(default_factory=dict)
-    custom: str = ""
+    user_code: UserCode | None = None
     command: str = ""
 
 
@@ -45,142 +51,152 @@ class Plan:
     config: RunConfig
     recipe: Recipe
     split: Split
-    wish: Wish
+    options: RunOptions
     branches: dict[str, "Plan | Run"]  # still to be trained, or given finished
 
 
-def make_plan(wish: Wish) -> Plan:
-    model = MODELS[wish.model]
-    if wish.recipe not in model.recipes:
-        raise RecipeError(f"{wish.model} has no recipe {wish.recipe}; it has {', '.join(model.recipes)}")
-    own = {
-        key: value
-        for key, value in wish.changes.items()
-        if key.partition(".")[0] not in model.branches or "." not in key
-    }
-    recipe = changed(model.recipes[wish.recipe], own)
-    given = {name: Run(folder).require_finished() for name, folder in wish.branch_runs.items()}
+def make_plan(options: RunOptions) -> Plan:
+    spec = MODELS[options.model]
+    if options.recipe not in spec.recipes:
+        raise RecipeError(f"{spec.name} has no recipe {options.recipe}; it has {', '.join(spec.recipes)}")
+    prefixes = tuple(f"{name}." for name in spec.branches)
+    own_overrides = {key: value for key, value in options.overrides.items() if not key.startswith(prefixes)}
+    recipe = _overridden(spec.recipes[options.recipe], own_overrides)
+    given = {name: Run(folder).require_finished() for name, folder in options.branch_runs.items()}
     for name, run in given.items():
-        recipe = _fitted_to(recipe, run, model.branches[name], own)
+        recipe = _matching_branch(recipe, run, spec.branches[name], own_overrides)
 
-    def chosen(stage: str, reader: Recipe | None) -> ShardSet | None:
-        if reader is None:
-            return None
-        preferred = getattr(reader, stage)
-        fixed = stage in own or any(getattr(run.config, stage) for run in given.values())
-        clips = open_complete_set(wish.shards, wish.dataset, stage, preferred if fixed else None, preferred)
-        log.info(f"Using {stage} {clips.folder.name} ({len(clips):,} clips)")
-        return clips
-
-    skeleton, video = inputs_of(recipe)
-    split = split_sets(wish.split, chosen("skeletons", skeleton), chosen("crops", video))
-    recipe = replace(recipe, **{clips.header.stage: clips.folder.name for clips in split.sets})  # type: ignore[arg-type]
-    suffix = "".join([f"-{wish.recipe}" * (wish.recipe != "default"), f"-seed{wish.seed}" * bool(wish.seed)])
-    folder = wish.folder or Path("runs", f"{split.dataset.name}-{wish.model}-{wish.split}{suffix}")
+    sets = {}
+    for modality in spec.modalities_for(recipe):
+        named = modality in own_overrides or any(modality in run.config.sets for run in given.values())
+        sets[modality] = _open_set(options, modality, getattr(recipe, modality), named)
+    split = split_sets(options.split, sets)
+    recipe = with_overrides(recipe, {modality: stored.folder.name for modality, stored in sets.items()})
+    folder = options.folder or _default_folder(options, split)
 
     branches: dict[str, Plan | Run] = {}
-    for name, branch in model.branches.items():
+    for name, branch in spec.branches.items():
         if name in given:
-            branches[name] = _checked(given[name], split)
-        elif not branch.needed_if or (getattr(recipe, branch.needed_if) and getattr(recipe, "view", "") != "off"):
-            branches[name] = _branch_plan(wish, name, branch, recipe, split, folder / name)
-    if idle := [
-        key for key in wish.changes if key not in own and not isinstance(branches.get(key.partition(".")[0]), Plan)
-    ]:
-        raise RecipeError(f"{idle[0]} would change nothing: that branch is not being trained")
-    return _plan(wish, recipe, split, folder, branches)
+            _require_same_data(given[name], split)
+            branches[name] = given[name]
+        elif branch.needed_if is None or branch.needed_if(recipe):
+            branches[name] = _branch_plan(options, name, branch, recipe, split, folder / name)
+    for key in options.overrides:
+        if key not in own_overrides and not isinstance(branches.get(key.partition(".")[0]), Plan):
+            raise RecipeError(f"{key} would change nothing: that branch is not being trained")
+    return _plan(options, recipe, split, folder, branches)
 
 
-def _fitted_to(recipe: Recipe, run: Run, branch: Branch, asked: dict[str, Any]) -> Recipe:
+def _overridden(recipe: Recipe, overrides: dict[str, Any]) -> Recipe:
+    result = with_overrides(recipe, overrides)
+    for key, needed in result.switched_off().items():
+        if key in overrides:
+            raise RecipeError(f"{key} would change nothing without {needed}")
+    return result
+
+
+def _open_set(options: RunOptions, modality: str, name: str, named: bool) -> ShardSet:
+    """Unless the user or a given branch has `named` it, the recipe's set is only a preference."""
+    stored = open_complete_set(options.shards, options.dataset, modality, name if named else None, name)
+    log.info(f"Using {modality} {stored.folder.name} ({len(stored):,} clips)")
+    return stored
+
+
+def _default_folder(options: RunOptions, split: Split) -> Path:
+    words = [split.dataset.name, options.model, options.split]
+    if options.recipe != "default":
+        words.append(options.recipe)
+    if options.seed:
+        words.append(f"seed{options.seed}")
+    return Path("runs", "-".join(words))
+
+
+def _matching_branch(recipe: Recipe, run: Run, branch: Branch, overrides: dict[str, Any]) -> Recipe:
     """A finished branch dictates its architecture and its input."""
-    if run.config.model != branch.model:
-        raise SmarthomeError(f"{run.folder}: is a run of {run.config.model}, not of {branch.model}")
-    theirs = values_of(run.recipe, branch.shares)
-    if clash := [key for key in asked if key in theirs and getattr(recipe, key) != theirs[key]]:
-        raise SmarthomeError(
-            f"{run.folder}: was trained with {clash[0]}={theirs[clash[0]]}, which cannot be changed now"
-        )
+    if run.config.model != branch.model.name:
+        raise SmarthomeError(f"{run.folder}: is a run of {run.config.model}, not of {branch.model.name}")
+    theirs = {key: getattr(run.recipe, key) for key in branch.shared_fields}
+    for key in overrides:
+        if key in theirs and getattr(recipe, key) != theirs[key]:
+            raise SmarthomeError(f"{run.folder}: was trained with {key}={theirs[key]}, which cannot be changed now")
     return replace(recipe, **theirs)
 
 
-def _checked(run: Run, split: Split) -> Run:
+def _require_same_data(run: Run, split: Split) -> None:
     config = run.config
     if (config.dataset, config.split) != (split.dataset.name, split.protocol):
         raise SmarthomeError(
             f"{run.folder}: was trained on {config.dataset} {config.split}, so it may have seen these test clips"
         )
-    own = split.reading(bool(config.skeletons), bool(config.crops))
-    # It was trained either on every clip of its set, or as the branch of a run on these very clips.
-    if config.data not in (own.content_digest(), split_sets(split.protocol, own.skeletons, own.crops).content_digest()):
+    # It was trained either as the branch of a run on these very clips, or on every clip of its set.
+    as_branch = split.only(config.sets)
+    alone = split_sets(split.protocol, as_branch.sets)
+    if config.data not in (as_branch.content_digest(), alone.content_digest()):
         raise SmarthomeError(f"{run.folder}: its clips, labels or preparation have changed since it was trained")
-    return run
 
 
-def _branch_plan(wish: Wish, name: str, branch: Branch, parent: Recipe, split: Split, folder: Path) -> Plan:
-    shared = values_of(parent, branch.shares) | {key: getattr(parent, key) for key in _SAMPLING}
-    changes = {key: value for key, value in wish.changes.items() if key in _SCHEDULE}
-    for key, value in wish.changes.items():
-        if key.startswith(f"{name}."):
-            if (key := key.removeprefix(f"{name}.")) in field_names(branch.shares) - field_names(Recipe):
-                raise RecipeError(f"{key} is shared with the {name} branch: set {key}, not {name}.{key}")
-            changes[key] = value
-    recipe = changed(replace(MODELS[branch.model].recipes[wish.recipe], **shared), changes)
-    skeleton, video = inputs_of(recipe)
-    return _plan(replace(wish, model=branch.model), recipe, split.reading(bool(skeleton), bool(video)), folder, {})
+def _branch_plan(options: RunOptions, name: str, branch: Branch, parent: Recipe, split: Split, folder: Path) -> Plan:
+    inherited = {key: getattr(parent, key) for key in (*branch.shared_fields, *_SAMPLING)}
+    overrides = {key: value for key, value in options.overrides.items() if key in _SCHEDULE}
+    for prefixed, value in options.overrides.items():
+        prefix, dot, key = prefixed.partition(".")
+        if prefix == name and dot:
+            if key in branch.shared_fields:
+                raise RecipeError(f"{key} is shared with the {name} branch: set {key}, not {prefixed}")
+            overrides[key] = value
+    recipe = _overridden(replace(branch.model.recipes[options.recipe], **inherited), overrides)
+    own_split = split.only(branch.model.modalities_for(recipe))
+    return _plan(replace(options, model=branch.model.name), recipe, own_split, folder, branches={})
 
 
-def _plan(wish: Wish, recipe: Recipe, split: Split, folder: Path, branches: dict[str, Plan | Run]) -> Plan:
-    skeletons, crops = (s and SetUsed(s.folder.name, s.header.settings) for s in (split.skeletons, split.crops))
-    custom_file, _, custom_class = wish.custom.rpartition(":")
-    typical_s = _typical_duration_s(split)
-    anchors_s = split.dataset.anchors_s or [typical_s * factor for factor in (0.5, 1, 2, 4)]
-    dataset = wish.dataset if wish.dataset in DATASETS else str(Path(wish.dataset).absolute())
+def _plan(options: RunOptions, recipe: Recipe, split: Split, folder: Path, branches: dict[str, Plan | Run]) -> Plan:
+    shapes, code = split.shapes(), options.user_code
+    clip_duration_s = _median_duration_s(split)
+    anchors_s = split.dataset.anchors_s or [clip_duration_s * scale for scale in _ANCHOR_SCALES]
+    dataset = options.dataset if options.dataset in DATASETS else str(Path(options.dataset).absolute())
+    version = importlib.metadata.version("smarthome-har")
     config = RunConfig(
         format_version=FORMAT_VERSION,
-        model=wish.model,
-        recipe_name=wish.recipe,
-        recipe=values_of(recipe),
-        seed=wish.seed,
+        model=options.model,
+        recipe_name=options.recipe,
+        recipe=asdict(recipe),
+        seed=options.seed,
         dataset=split.dataset.name,
         split=split.protocol,
         classes=split.classes,
         data=split.content_digest(),
-        skeletons=skeletons or None,
-        crops=crops or None,
-        body=body_shape(split),
-        clip_duration_s=typical_s,
-        anchors_s=anchors_s if MODELS[wish.model].finds_segments else [],
-        init=_init_of(wish, branches) if crops and not wish.custom else "",
-        branches={name: _fingerprint(branch) for name, branch in branches.items()},
+        sets={name: SetUsed(s.folder.name, s.header.settings, shapes[name]) for name, s in split.sets.items()},
+        clip_duration_s=clip_duration_s,
+        anchors_s=anchors_s if MODELS[options.model].finds_segments else [],
+        init=_first_weights(options, branches),
+        branches={
+            name: _fingerprint(branch.folder / WEIGHTS) if isinstance(branch, Run) else TRAINED_HERE
+            for name, branch in branches.items()
+        },
         branch_recipes={name: branch.config.recipe for name, branch in branches.items()},
-        custom_class=custom_class,
-        custom_code=Source(Path(custom_file)).fingerprint().content if wish.custom else "",
+        custom_class=code.class_name if code else "",
+        custom_code=_fingerprint(code.file) if code else "",
         published=split.dataset.protocols[split.protocol].published,
-        origin=Origin(wish.command, dataset, str(wish.shards.absolute()), importlib.metadata.version("smarthome-har")),
+        origin=Origin(options.command, dataset, str(options.shards.absolute()), version),
     )
-    return Plan(folder, config, recipe, split, wish, branches)
+    return Plan(folder, config, recipe, split, options, branches)
 
 
-def _init_of(wish: Wish, branches: dict[str, Plan | Run]) -> str:
-    if inherited := [branch.config.init for branch in branches.values() if branch.config.init]:
-        return inherited[0]
-    return (
-        Source(Path(wish.init)).fingerprint().content
-        if wish.init not in (None, "random") and wish.init
-        else wish.init or "published"
-    )
+def _first_weights(options: RunOptions, branches: dict[str, Plan | Run]) -> str:
+    """RunConfig.init."""
+    if not MODELS[options.model].load_pretrained:
+        return next((branch.config.init for branch in branches.values() if branch.config.init), "")
+    if not options.init:
+        return "published"
+    return "random" if options.init == "random" else _fingerprint(Path(options.init))
 
 
-def _fingerprint(branch: Plan | Run) -> str:
-    return (
-        Source(branch.folder / WEIGHTS).fingerprint().content
-        if isinstance(branch, Run)
-        else digest(branch.config.identity())
-    )
+def _fingerprint(path: Path) -> str:
+    return Source(path).fingerprint().content
 
 
-def _typical_duration_s(split: Split) -> float:
+def _median_duration_s(split: Split) -> float:
     train = split.parts["train"]
-    examples = ShardExamples(split, train[:: -(-len(train) // 101)])
-    read = examples.skeleton if split.crops is None else examples.video
-    return float(np.median([duration_s(clip.times_s) for clip in map(read, range(len(examples))) if clip] or [1.0]))
+    clips = split.data_of(train[:: math.ceil(len(train) / _CLIPS_TIMED)])[split.leading]
+    read = (clips[index] for index in range(len(clips)))
+    return float(np.median([duration_s(clip.times_s) for clip in read if clip is not None] or [1.0]))

@@ -11,23 +11,26 @@ from torch import nn
 from smarthome.data_manifests import SmarthomeError
 from smarthome.preprocess.io.atomic import write_bytes
 from smarthome.preprocess.io.weights import load_all_weights, load_tensors
-from smarthome.training.zoo.networks import FACTORIES, Problem
 from smarthome.training.zoo.recipes import Recipe
+from smarthome.training.zoo.spec import BuildContext, UserCode
 
-from .folder import CUSTOM_CODE, RESUME, WEIGHTS, Run, RunConfig
-
-
-def build_network(config: RunConfig, recipe: Recipe, custom: str = "") -> nn.Module:
-    problem = Problem(len(config.classes), config.body.layout if config.body else None, len(config.anchors_s), custom)
-    return FACTORIES[config.model](recipe, problem)
+from .config import RunConfig
+from .folder import CUSTOM_CODE, RESUME, WEIGHTS, Run
 
 
-def load_network(run: Run, trust_code: bool = False, custom: str = "") -> nn.Module:
-    """`custom` is the user's own FILE.py:CLASS, in place of the copy in the run folder."""
-    config, code = run.require_finished().config, run.folder / CUSTOM_CODE
-    if config.custom_class and not (trust_code or custom):
-        raise SmarthomeError(f"{code}: this run's model is Python code. Read it, then pass --trust-code to run it")
-    network = build_network(config, run.recipe, custom or f"{code}:{config.custom_class}")
+def build_network(config: RunConfig, recipe: Recipe, user_code: UserCode | None = None) -> nn.Module:
+    context = BuildContext(len(config.classes), config.shapes, len(config.anchors_s), user_code)
+    return config.spec.build(recipe, context)
+
+
+def load_network(run: Run, trust_code: bool = False, user_code: UserCode | None = None) -> nn.Module:
+    """`user_code` is the user's own file, in place of the copy in the run folder."""
+    config, copy = run.require_finished().config, run.folder / CUSTOM_CODE
+    if config.spec.takes_user_code and not user_code:
+        if not trust_code:
+            raise SmarthomeError(f"{copy}: this run's model is Python code. Read it, then pass --trust-code to run it")
+        user_code = UserCode(copy, config.custom_class)
+    network = build_network(config, run.recipe, user_code)
     load_all_weights(network, load_tensors(run.folder / WEIGHTS), run.folder / WEIGHTS)
     return network.eval()
 

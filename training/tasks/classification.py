@@ -9,26 +9,28 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from smarthome.data_manifests import SmarthomeError
-from smarthome.training.data.loader import Feed, Inputs, Request, probabilities
-from smarthome.training.data.splits import ShardExamples, Split
-from smarthome.training.engine.loop import Execution
-from smarthome.training.runs.folder import RunConfig
+from smarthome.training.data.loader import BatchLoader, BatchRequest, probabilities
+from smarthome.training.data.modalities.base import Inputs
+from smarthome.training.data.splits import Split
+from smarthome.training.engine.execution import Execution
+from smarthome.training.runs.config import RunConfig
 from smarthome.training.runs.predictions import Predictions
-from smarthome.training.zoo.recipes import Recipe
+from smarthome.training.zoo.recipes import ClassifierRecipe
 
 from .metrics import score
 
 
 class Classification:
-    chosen_by = "mean_per_class_accuracy"
+    validation_metric = "mean_per_class_accuracy"
+    output_names = ("scores",)
 
-    def __init__(self, split: Split, config: RunConfig, recipe: Recipe, execution: Execution) -> None:
+    def __init__(self, split: Split, config: RunConfig, recipe: ClassifierRecipe, execution: Execution) -> None:
         self.split, self.config, self.recipe, self.execution = split, config, recipe, execution
-        # A skeleton model can learn nothing from a clip that shows nobody.
-        train = [clip for clip in split.parts["train"] if split.crops is not None or split.has_body(clip)]
+        # Nothing can be learnt from a clip that lacks every input, such as a skeleton that shows nobody.
+        train = [clip for clip in split.parts["train"] if len(split.lacking(clip)) < len(split.sets)]
         if not train:
             raise SmarthomeError("no training clip shows a body")
-        self.parts, self._feeds = split.parts | {"train": train}, dict[str, Feed]()
+        self.parts, self._loaders = split.parts | {"train": train}, dict[str, BatchLoader]()
         self.labels = np.array([split.classes.index(clip.label) for clip in train])
         self.counts = np.bincount(self.labels, minlength=len(split.classes)).clip(1)
         counts = torch.from_numpy(self.counts).to(execution.cluster.device)
@@ -38,11 +40,16 @@ class Classification:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def _feed(self, part: str) -> Feed:
-        if part not in self._feeds:
-            examples, device = ShardExamples(self.split, self.parts[part]), self.execution.cluster.device
-            self._feeds[part] = Feed(examples, self.recipe, self.config.body, device, self.execution.workers)
-        return self._feeds[part]
+    def _loader(self, part: str) -> BatchLoader:
+        if part not in self._loaders:
+            self._loaders[part] = BatchLoader(
+                self.split.data_of(self.parts[part]),
+                self.config.shapes,
+                self.recipe,
+                self.execution.cluster.device,
+                workers=self.execution.workers,
+            )
+        return self._loaders[part]
 
     def order(self, rng: np.random.Generator) -> np.ndarray:
         if self.recipe.balance != "sampling":
@@ -50,10 +57,10 @@ class Classification:
         chances = 1 / self.counts[self.labels]
         return rng.choice(len(self), len(self), p=chances / chances.sum())
 
-    def batches(self, requests: Sequence[Request]) -> Iterator[tuple[Inputs, Tensor]]:
+    def batches(self, requests: Sequence[BatchRequest]) -> Iterator[tuple[Inputs, Tensor]]:
         labels = torch.from_numpy(self.labels[np.concatenate([request.clips for request in requests])])
         targets = labels.to(self.execution.cluster.device).split([len(request.clips) for request in requests])
-        return zip(self._feed("train").batches(requests), targets)
+        return zip(self._loader("train").batches(requests), targets)
 
     def loss(self, output: Tensor | tuple[Tensor, Tensor], target: Tensor) -> Tensor:
         logits, penalty = output if isinstance(output, tuple) else (output, 0)
@@ -62,10 +69,10 @@ class Classification:
                 f"the model gave {tuple(logits.shape)} where ({len(target)}, {len(self.counts)}) logits are due"
             )
         streams = logits.float().reshape(len(target), -1, len(self.counts))  # (batch, streams, classes)
-        surprise = -functional.log_softmax(streams + self.log_prior, -1).mean(1)
+        negative_log_p = -functional.log_softmax(streams + self.log_prior, -1).mean(1)
         # Smoothing aims at the prior under logit adjustment; aimed evenly, it would favour the rare classes twice.
-        smoothed = surprise @ self.log_prior.softmax(0)
-        losses = torch.lerp(surprise.gather(1, target[:, None])[:, 0], smoothed, self.recipe.label_smoothing)
+        smoothed = negative_log_p @ self.log_prior.softmax(0)
+        losses = torch.lerp(negative_log_p.gather(1, target[:, None])[:, 0], smoothed, self.recipe.label_smoothing)
         return self.weights[target] * losses + penalty
 
     def predict(self, network: nn.Module, part: str) -> Predictions:
@@ -74,7 +81,7 @@ class Classification:
         mine = np.arange(cluster.rank, len(clips), cluster.size)
         scores = np.empty((len(clips), len(self.counts)), np.float32)
         found = (
-            probabilities(network, self._feed(part), mine, self.execution.batch_for(self.recipe))
+            probabilities(network, self._loader(part), mine, self.execution.batch_for(self.recipe))
             if len(mine)
             else scores[:0]
         )
@@ -90,10 +97,10 @@ class Classification:
         own = found.scores[np.arange(len(found.labels)), [found.classes.index(label) for label in found.labels]]
         return {
             "loss": float(-np.log(own.clip(1e-12)).mean()),
-            **{key: figures[key] for key in ("accuracy", self.chosen_by)},
+            **{key: figures[key] for key in ("accuracy", self.validation_metric)},
         }
 
-    def assess(self, network: nn.Module) -> tuple[dict[str, Any], str]:
+    def evaluate(self, network: nn.Module) -> tuple[dict[str, Any], str]:
         """The figures of each held-out part, and predictions.csv: of the test set, or else of validation."""
         figures, found = {}, Predictions([], [], [], self.split.classes, np.empty((0, 0)))
         for part in ("val", "test"):

@@ -11,14 +11,15 @@ from smarthome.data_manifests import LAYOUTS
 from smarthome.preprocess.skeletons.schema import Skeleton
 from smarthome.preprocess.timing import Span, frames_in
 from smarthome.training.data import draws
-from smarthome.training.data.loader import Inputs
+from smarthome.training.data.modalities.base import Inputs
 from smarthome.training.data.skeleton_bank import SkeletonBank
-from smarthome.training.data.skeleton_sampling import SkeletonSampler
-from smarthome.training.runs.folder import RunConfig
-from smarthome.training.zoo.recipes import SkeletonInput
+from smarthome.training.data.skeleton_sampling import SkeletonAugmenter
+from smarthome.training.runs.config import RunConfig
+from smarthome.training.zoo.recipes import EvenSkeletonInput
 
 from .events import Event, temporal_iou
 
+UNTRIMMED_MODALITY = "skeletons"  # the only one whose sets keep whole recordings
 _PROPOSALS_PER_WINDOW = 100
 _LEAST_CONFIDENCE = 0.005
 _SAME_EVENT_IOU = 0.3
@@ -36,12 +37,13 @@ class LongSkeleton:
 class Windows:
     """Fixed-length windows as network input, and the anchors that lie in one. Times are from 0 to 1 of the window."""
 
-    def __init__(self, config: RunConfig, recipe: SkeletonInput, device: torch.device) -> None:
-        assert config.body
-        self.recipe, self.body, self.device = recipe, config.body, device
+    def __init__(self, config: RunConfig, recipe: EvenSkeletonInput, device: torch.device) -> None:
+        shape = config.shapes[UNTRIMMED_MODALITY]
+        self.recipe, self.device = recipe, device
+        self.layout, self.persons = LAYOUTS[shape["layout"]], shape["persons"]
         self.length_s = 2 * max(config.anchors_s)
         self.anchor_lengths = torch.tensor(config.anchors_s, device=device) / self.length_s
-        self.sampler = SkeletonSampler(recipe, LAYOUTS[self.body.layout], self.body.axes == 2, device)
+        self.augment = SkeletonAugmenter(recipe, self.layout, flat=shape["axes"] == 2, device=device)
 
     def starts_s(self, recording: LongSkeleton, overlap: int) -> np.ndarray:
         """Windows reach half out at either end, so that every moment lies in the middle of one."""
@@ -57,10 +59,10 @@ class Windows:
             first_s, last_s = recording.times_s[frames_in(recording.times_s, span)][[0, -1]]
             wanted_s = start_s + (end_s - start_s) * (np.arange(self.recipe.frames) + 0.5) / self.recipe.frames
             moments.append((wanted_s - first_s) / max(last_s - first_s, 1e-6))
-        bank = SkeletonBank.of_few(skeletons, LAYOUTS[self.body.layout], self.body.persons).to(self.device)
+        bank = SkeletonBank.of_few(skeletons, self.layout, self.persons).to(self.device)
         clips = torch.arange(len(skeletons), device=self.device)
         values = bank.at(clips, torch.from_numpy(np.array(moments, np.float32)).to(self.device))
-        return *self.sampler.augment(values, torch.from_numpy(drawn).to(self.device)), bank.present
+        return *self.augment(values, torch.from_numpy(drawn).to(self.device)), bank.present
 
     def centres(self, steps: int) -> Tensor:
         return (torch.arange(steps, device=self.device) + 0.5) / steps
@@ -79,7 +81,7 @@ def find_events(network: nn.Module, windows: Windows, recording: LongSkeleton, c
     network.eval()
     starts_s, rows = windows.starts_s(recording, 2), [np.empty((0, 4))]
     for chunk in np.split(starts_s, range(_WINDOWS_AT_ONCE, len(starts_s), _WINDOWS_AT_ONCE)):
-        drawn = draws.for_testing(windows.recipe)[:1].repeat(len(chunk), 0)
+        drawn = draws.unaugmented(windows.recipe, len(chunk))
         inputs = windows.inputs([recording] * len(chunk), chunk[:, None] + [0, windows.length_s], drawn)
         proposals, logits = (output.float() for output in network(*inputs))
         for start_s, there, *outputs in zip(
@@ -96,7 +98,7 @@ def find_events(network: nn.Module, windows: Windows, recording: LongSkeleton, c
     return sorted(
         Event(recording.id, start_s, end_s, name, confidence)
         for number, name in enumerate(classes)
-        for start_s, end_s, confidence in _merged(found[found[:, 3] == number, :3])
+        for start_s, end_s, confidence in suppress_overlaps(found[found[:, 3] == number, :3])
     )
 
 
@@ -113,8 +115,8 @@ def _classified(windows: Windows, spans: Tensor, objectness: Tensor, logits: Ten
     return np.column_stack([spans.cpu().numpy()[proposal], confidence[proposal, label], label])
 
 
-def _merged(rows: np.ndarray) -> list[tuple[float, float, float]]:
-    """Non-maximum suppression, in which close proposals vote on the ends of the one that is kept."""
+def suppress_overlaps(rows: np.ndarray) -> list[tuple[float, float, float]]:
+    """Non-maximum suppression of rows of start, end and confidence. Close ones vote on the ends of the one kept."""
     rows, kept = rows[np.argsort(-rows[:, 2], kind="stable")], []
     while len(rows):
         overlap = temporal_iou(rows[0, :2], rows[:, :2])

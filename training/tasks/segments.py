@@ -11,14 +11,15 @@ from torch.nn import functional
 from smarthome.data_manifests import SmarthomeError
 from smarthome.preprocess.records import PARTS
 from smarthome.training.data import draws
-from smarthome.training.data.loader import Inputs, Request
+from smarthome.training.data.loader import BatchRequest
+from smarthome.training.data.modalities.base import Inputs
 from smarthome.training.data.splits import Split
-from smarthome.training.engine.loop import Execution
-from smarthome.training.runs.folder import RunConfig
-from smarthome.training.zoo.recipes import Recipe, SkeletonInput
+from smarthome.training.engine.execution import Execution
+from smarthome.training.runs.config import RunConfig
+from smarthome.training.zoo.recipes import EvenSkeletonInput
 
 from .events import Event, events_csv, score_events, temporal_iou
-from .proposals import LongSkeleton, Windows, find_events
+from .proposals import UNTRIMMED_MODALITY, LongSkeleton, Windows, find_events
 
 _TRAINING_OVERLAP = 4
 _POSITIVE_IOU = 0.5
@@ -27,7 +28,7 @@ _LEAST_VISIBLE = 0.6  # of an event, for a window to be taught to find it
 
 def untrimmed_parts(split: Split) -> tuple[dict[str, list[LongSkeleton]], dict[str, list[Event]]]:
     """The recordings of each part, and the true events of each recording."""
-    stored = split.skeletons
+    stored = split.sets.get(UNTRIMMED_MODALITY)
     if stored is None or not any(record.untrimmed for record in stored.records.values()):
         raise SmarthomeError(
             f"{split.dataset.name} has no untrimmed skeleton recordings; a clip list needs start_s and end_s"
@@ -50,10 +51,10 @@ def untrimmed_parts(split: Split) -> tuple[dict[str, list[LongSkeleton]], dict[s
 
 
 class Segmentation:
-    chosen_by = "map_at_0.5"
+    validation_metric = "map_at_0.5"
+    output_names = ("proposals", "scores")
 
-    def __init__(self, split: Split, config: RunConfig, recipe: Recipe, execution: Execution) -> None:
-        assert isinstance(recipe, SkeletonInput)
+    def __init__(self, split: Split, config: RunConfig, recipe: EvenSkeletonInput, execution: Execution) -> None:
         self.classes, self.recipe, self.cluster = split.classes, recipe, execution.cluster
         self.parts, self.truth = untrimmed_parts(split)
         self.windows = Windows(config, recipe, self.cluster.device)
@@ -67,13 +68,13 @@ class Segmentation:
     def order(self, rng: np.random.Generator) -> np.ndarray:
         return rng.permutation(len(self))
 
-    def batches(self, requests: Sequence[Request]) -> Iterator[tuple[Inputs, list[np.ndarray]]]:
+    def batches(self, requests: Sequence[BatchRequest]) -> Iterator[tuple[Inputs, list[np.ndarray]]]:
         """The target of a window is its events, as rows of start, end (0 to 1 of the window) and class."""
         usual_s = self.windows.length_s
         for request in requests:
             recordings, starts_s = zip(*(self.tiles[tile] for tile in request.clips))
-            lengths_s = usual_s * (1 + self.recipe.time_crop * (2 * request.drawn[:, draws.LENGTH] - 1))
-            moved_s = np.array(starts_s) + usual_s / _TRAINING_OVERLAP * (request.drawn[:, draws.PLACE] - 0.5)
+            lengths_s = usual_s * (1 + self.recipe.time_crop * (2 * request.drawn[:, draws.SPAN_CUT] - 1))
+            moved_s = np.array(starts_s) + usual_s / _TRAINING_OVERLAP * (request.drawn[:, draws.SPAN_PLACE] - 0.5)
             targets = []
             for recording, start_s, length_s in zip(recordings, moved_s, lengths_s):
                 rows = np.array(
@@ -89,15 +90,15 @@ class Segmentation:
         matched = [self._match(anchors, events) for events in target]
         labels, wanted = (torch.from_numpy(np.stack(arrays)).to(logits.device) for arrays in zip(*matched))
         positive = wanted[..., 0]
-        naming = functional.cross_entropy(
+        class_loss = functional.cross_entropy(
             logits.transpose(1, 2), labels, reduction="none", label_smoothing=self.recipe.label_smoothing
         )
-        spotting = functional.binary_cross_entropy_with_logits(proposals[..., 0], positive, reduction="none")
-        placing = functional.smooth_l1_loss(proposals[..., 1:], wanted[..., 1:], reduction="none", beta=0.1).sum(-1)
+        objectness_loss = functional.binary_cross_entropy_with_logits(proposals[..., 0], positive, reduction="none")
+        offset_loss = functional.smooth_l1_loss(proposals[..., 1:], wanted[..., 1:], reduction="none", beta=0.1).sum(-1)
         return (
-            naming.mean(1)
-            + 3 * spotting.mean((1, 2))
-            + (placing * positive).sum((1, 2)) / positive.sum((1, 2)).clamp(min=1)
+            class_loss.mean(1)
+            + 3 * objectness_loss.mean((1, 2))
+            + (offset_loss * positive).sum((1, 2)) / positive.sum((1, 2)).clamp(min=1)
         )
 
     def _match(self, anchors: np.ndarray, events: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -128,9 +129,11 @@ class Segmentation:
         ), found
 
     def validate(self, network: nn.Module) -> dict[str, float]:
-        return {self.chosen_by: self._find(network, "val")[0][self.chosen_by]} if self.parts["val"] else {}
+        return (
+            {self.validation_metric: self._find(network, "val")[0][self.validation_metric]} if self.parts["val"] else {}
+        )
 
-    def assess(self, network: nn.Module) -> tuple[dict[str, Any], str]:
+    def evaluate(self, network: nn.Module) -> tuple[dict[str, Any], str]:
         figures, found = {}, list[Event]()
         for part in ("val", "test"):
             if self.parts[part]:

@@ -1,4 +1,7 @@
-"""Choosing a clip's frames, and turning uint8 frames into augmented input on the device."""
+"""Crops as network input. Workers decode the chosen frames; they stay uint8 until the device augments them."""
+
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -6,9 +9,40 @@ from torch import Tensor
 from torch.nn import functional
 
 from smarthome.preprocess.timing import duration_s
+from smarthome.training.data import draws
 from smarthome.training.zoo.recipes import VideoInput
 
-from . import draws
+from .base import Inputs, Loaded, Modality, Sampler, Selection, Shape
+
+
+class Crops(Modality[VideoInput]):
+    """A clip has `times_s` and `frames(indices)`."""
+
+    noun = "video"
+    tensor_names = ("frames",)
+    clips_at_once = 2
+
+    def describe(self, settings: dict[str, Any]) -> str:
+        return f"by {settings['detection']['detector']}"
+
+    def read(self, clips: list[Any], drawn: np.ndarray, recipe: VideoInput, shape: Shape) -> Loaded:
+        frames, spans = [], []
+        for clip, row in zip(clips, drawn):
+            indices, span = choose_frames(recipe, clip.times_s, row)
+            frames.append(torch.from_numpy(clip.frames(indices)))
+            spans.append(span)
+        # In a worker, default_collate stacks straight into shared memory.
+        return Loaded(torch.utils.data.default_collate(frames), torch.from_numpy(np.stack(spans)))
+
+    def sampler(self, recipe: VideoInput, shape: Shape, device: torch.device) -> Sampler:
+        return partial(_sample, recipe, device)
+
+    def example(self, recipe: VideoInput, shape: Shape, batch: int) -> Inputs:
+        return (torch.rand(batch, 3, recipe.video_frames, recipe.size, recipe.size),)
+
+
+def _sample(recipe: VideoInput, device: torch.device, frames: Tensor, selection: Selection) -> Inputs:
+    return (augment(recipe, frames.to(device, non_blocking=True), selection.drawn),)
 
 
 def choose_frames(recipe: VideoInput, times_s: np.ndarray, drawn: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -21,11 +55,11 @@ def choose_frames(recipe: VideoInput, times_s: np.ndarray, drawn: np.ndarray) ->
     stride = recipe.frame_stride if count >= wanted * recipe.frame_stride else 1
     if count < wanted:
         return np.arange(wanted) * count // wanted, np.array([0, 1], np.float32)
-    start = int(drawn[draws.PLACE] * (count - (wanted - 1) * stride - 1e-3))
+    start = int(drawn[draws.SPAN_PLACE] * (count - (wanted - 1) * stride - 1e-3))
     return start + stride * np.arange(wanted), np.array([0, 1], np.float32)
 
 
-def as_input(recipe: VideoInput, frames: Tensor, drawn: np.ndarray) -> Tensor:
+def augment(recipe: VideoInput, frames: Tensor, drawn: np.ndarray) -> Tensor:
     """uint8 (n, frames, side, side, 3) to float (n, 3, frames, size, size), which stays channels-last in memory."""
     stored, size = frames.shape[2], recipe.size
     result = torch.empty((*frames.shape[:2], size, size, 3), device=frames.device)
@@ -42,3 +76,6 @@ def as_input(recipe: VideoInput, frames: Tensor, drawn: np.ndarray) -> Tensor:
         if contrast or brightness:
             target.add_((brightness - contrast) / 2).clamp_(0, 1)
     return result.permute(0, 4, 1, 2, 3)
+
+
+MODALITY = Crops()

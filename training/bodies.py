@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from smarthome.data_manifests import LAYOUTS, Layout
 from smarthome.models.graph import Body
-
-from .recipes import RecipeError
+from smarthome.training.zoo.recipes import RecipeError
 
 _JOINT_NAMES = {
     name for layout in LAYOUTS.values() for joint in layout.joints for name in (joint, joint.partition("_")[2])

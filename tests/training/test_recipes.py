@@ -1,0 +1,226 @@
+import json
+import shutil
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pytest
+import torch
+
+from smarthome.models import i3d, inflated_resnet
+from smarthome.training.data.loader import example_inputs
+from smarthome.training.engine.distributed import Cluster
+from smarthome.training.engine.execution import Execution
+from smarthome.training.engine.fit import transfer_branches
+from smarthome.training.engine.loop import Trainer
+from smarthome.training.engine.plan import RunOptions, make_plan
+from smarthome.training.runs.checkpoints import build_network, load_network
+from smarthome.training.runs.folder import Run
+from smarthome.training.tasks.evaluation import task_for
+from smarthome.training.zoo import MODELS
+from smarthome.training.zoo.recipes import RecipeError, with_overrides
+from smarthome.training.zoo.spec import UserCode
+from tests.helpers import ROOT, prep, read_json, train
+
+# For each field, a value that is in use and another. A switch that is not listed is on, and then off.
+VALUES = {
+    "epochs": (2, 3),
+    "min_clips_seen": (0, 100),
+    "batch": (2, 3),
+    "optimiser": ("adamw", "sgd"),
+    "lr": (0.01, 0.02),
+    "weight_decay": (0.1, 0.5),
+    "schedule": ("cosine", "constant"),
+    "clip_norm": (0, 1e-7),
+    "label_smoothing": (0.1, 0.3),
+    "time_crop": (0.5, 0.1),
+    "balance": ("none", "weights"),
+    "window_s": (0, 0.2),
+    "test_views": (1, 2),
+    "frames": (8, 12),
+    "turn": (0, 30),
+    "tilt": (0, 30),
+    "stretch": (0, 0.3),
+    "limbs": (0.1, 0.3),
+    "jitter_m": (0, 0.1),
+    "by_motion": (0, 0.7),
+    "time_warp": (0, 0.5),
+    "video_frames": (2, 4),
+    "frame_stride": (0, 2),
+    "size": (33, 40),
+    "zoom": (0, 0.5),
+    "colour_jitter": (0, 0.5),
+    "backbone": ("resnet18", "inception"),
+    "dropout": (0, 0.5),
+    "hidden": (4, 8),
+    "layers": (1, 2),
+    "widths": ("8", "16"),
+    "kernel": (3, 5),
+    "drop_joints": ("", "left_hip"),
+    "features": ("pose", "bones"),
+    "view": ("multi", "single"),
+    "view_hidden": (4, 8),
+    "max_height": (10, 20),
+    "inputs": ("both", "video"),
+}
+# These act before training or on a GPU, and have tests of their own.
+TESTED_APART = {"skeletons", "crops", "pretrain_view", "warm_start", "mixed_precision"}
+OWN_NETWORK = """
+from torch import nn
+
+class Network(nn.Module):
+    def __init__(self, classes):
+        super().__init__()
+        self.head = nn.Linear(1, classes)
+
+    def forward(self, *inputs):
+        return self.head(sum(x.float().flatten(1).cumsum(1).sin().mean(1, keepdim=True) for x in inputs))
+"""
+
+
+class TinyBackbone(torch.nn.Conv3d):
+    def __init__(self, name=""):
+        self.width = 4 if name else 6
+        super().__init__(3, self.width, kernel_size=(1, 3, 3), stride=(1, 32, 32), padding=(0, 1, 1))
+
+    def map_frames(self, frames):
+        return frames
+
+
+def plan_for(data, model, overrides, **options):
+    where = {"split": data.split, "dataset": data.dataset, "shards": data.shards}
+    return make_plan(RunOptions(model=model, recipe="small", overrides=overrides, **where | options))
+
+
+def outcome(plan, recipe):
+    """What a network gives after a few steps on a few clips."""
+    config = plan.config
+    split = plan.split.only(config.spec.modalities_for(recipe))
+    config = msgspec.structs.replace(config, sets={name: config.sets[name] for name in split.sets})
+    execution = Execution(Cluster(torch.device("cpu")))
+    task = task_for(split, config, recipe, execution)
+    if config.spec.finds_segments:
+        task.tiles = task.tiles[2:6]
+    torch.manual_seed(0)
+    network = build_network(config, recipe, plan.options.user_code)
+    network = Trainer(network, task, recipe, execution, seed=0).fit(lambda: None, "").eval()
+    if config.spec.finds_segments:
+        return network(*example_inputs(config.shapes, recipe).values())[1].detach().numpy()
+    return task.predict(network, "test").scores
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_each_field_changes_the_result(sample, untrimmed, monkeypatch, model):
+    monkeypatch.setattr(inflated_resnet, "InflatedResNet", TinyBackbone)
+    monkeypatch.setattr(i3d, "Inception3D", TinyBackbone)
+    Path("own.py").write_text(OWN_NETWORK)
+    spec = MODELS[model]
+    values = {key: VALUES.get(key, (True, False)) for key in vars(spec.recipes["small"]) if key not in TESTED_APART}
+    code = UserCode(Path("own.py"), "Network") if spec.takes_user_code else None
+    usual = {key: first for key, (first, _) in values.items()}
+    plan = plan_for(untrimmed if spec.finds_segments else sample, model, usual, user_code=code)
+    few = plan.split.parts["train"]
+    plan = replace(plan, split=replace(plan.split, parts={"train": [*few[:3], few[-1]], "val": [], "test": few[:2]}))
+
+    before = outcome(plan, plan.recipe)
+    assert np.array_equal(outcome(plan, plan.recipe), before)
+    after = {key: outcome(plan, with_overrides(plan.recipe, {key: other})) for key, (_, other) in values.items()}
+    assert not [key for key in after if np.array_equal(after[key], before)]
+
+
+def test_the_fields_that_choose_sets_and_branches_do(sample):
+    shutil.copytree(sample.shards, "shards")
+    prep("skeletons", "--data", sample.data)
+    shutil.copytree("shards/smarthome/crops/full", "shards/smarthome/crops/other")
+    for overrides, expected in (({}, ["rotated", "full"]), ({"skeletons": "raw", "crops": "other"}, ["raw", "other"])):
+        plan = plan_for(sample, "sta", overrides, shards=Path("shards"))
+        assert [stored.folder.name for stored in plan.split.sets.values()] == expected
+    assert [list(plan_for(sample, "dv-mhnet", {"pretrain_view": on}).branches) for on in (False, True)] == [
+        [],
+        ["view"],
+    ]
+
+
+@pytest.mark.parametrize("model", ["sta", "vpn"])
+def test_a_warm_start_under_even_attention_gives_the_video_branchs_scores(sample, model):
+    given = {name: sample.run(name) for name in MODELS[model].branches}
+    video_branch = load_network(Run(given["i3d"]))
+    for warm_start in (True, False):
+        plan = plan_for(sample, model, {"warm_start": warm_start}, branch_runs=given)
+        network = build_network(plan.config, plan.recipe).eval()
+        transfer_branches(plan, network)
+        inputs = example_inputs(plan.config.shapes, plan.recipe, batch=2)
+        with torch.no_grad():
+            for parameter in network.attend.parameters():
+                parameter.zero_()
+            expected, bias = video_branch(inputs["frames"]), video_branch.head.bias
+            if model == "vpn":  # it adds the attended map, of weight 0.5 over two steps, to the plain one
+                expected = 1.25 * (expected - bias) + bias
+            assert torch.allclose(network(*inputs.values()), expected, atol=1e-5) == warm_start
+
+
+@pytest.mark.parametrize(
+    ("model", "setting", "cause"),
+    [
+        *(("segments", f"{key}=1", f"no field {key}") for key in MODELS["segments"].retired_fields),
+        ("custom", "dropout=0.1", "no field dropout"),
+        ("custom", "backbone=resnet18", "no field backbone"),
+        ("custom", "size=64", "nothing without inputs=video"),
+        ("va-lstm", "max_height=20", "nothing without view=multi"),
+    ],
+)
+def test_a_field_that_would_be_ignored_is_refused(model, setting, cause):
+    code = [f"{ROOT}/docs/custom_model.py:TemporalConvolution"] if model == "custom" else []
+    assert cause in train(model, *code, "--split", "cs", "--set", setting, status=2).stderr
+
+
+def test_a_stored_run_with_retired_fields_opens_and_counts_as_finished(untrimmed):
+    untrimmed.train("segments", "--run", "run")
+    config = read_json("run/config.json")
+    config["recipe"] |= {"balance": "none", "window_s": 0.0, "test_views": 1, "interpolate": True, "by_motion": 0.0}
+    Path("run/config.json").write_text(json.dumps(config))
+    assert "already finished" in untrimmed.train("segments", "--run", "run").stderr
+    assert json.loads(train("evaluate", "run", "--json").stdout)["test"] == read_json("run/metrics.json")["test"]
+
+
+def test_a_stored_run_counts_as_finished_though_its_branch_has_gained_a_field(sample):
+    shutil.copytree(sample.run("sta"), "run", ignore=shutil.ignore_patterns("resume.pt"))
+    config = read_json("run/config.json")
+    assert config["body"] == {"layout": "lcrnet13", "persons": 1, "axes": 3} and config["crops"]["name"] == "full"
+    del config["branch_recipes"]["lstm"]["by_motion"]
+    config["branches"] = dict.fromkeys(config["branches"], "edd2f0d2fd5640cb724f6376")
+    Path("run/config.json").write_text(json.dumps(config))
+    assert "already finished" in sample.train("sta", "--run", "run").stderr
+    assert "branch_recipes changed" in sample.train("sta", "--run", "run", "--set", "lstm.lr=1", status=1).stderr
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_show_recipes_lists_every_field_as_set_takes_it(model):
+    (_, *names), *rows = (line.split() for line in train(model, "--show-recipes").stdout.splitlines())
+    recipes = MODELS[model].recipes
+    assert names == list(recipes) and [row[0] for row in rows] == list(asdict(recipes["default"]))
+    for column, recipe in enumerate(recipes.values(), start=1):
+        assert with_overrides(type(recipe)(), {row[0]: row[column] for row in rows}) == recipe
+
+
+@pytest.mark.parametrize("model", ["sta", "vpn"])
+def test_attention_recipes_keep_the_inputs_of_their_branches_own_recipes(model):
+    for name, recipe in MODELS[model].recipes.items():
+        for branch in MODELS["sta"].branches.values():
+            shared = [key for key in branch.shared_fields if hasattr(recipe, key)]
+            assert [getattr(recipe, key) for key in shared] == [getattr(branch.model.recipes[name], k) for k in shared]
+
+
+def test_set_is_typed():
+    recipe = MODELS["litegcn"].recipes["default"]
+    result = with_overrides(recipe, {"widths": "16,32", "mirror": "true", "lr": "1e-4", "epochs": "3"})
+    assert (result.widths, result.mirror, result.lr, result.epochs_for(10)) == ((16, 32), True, 1e-4, 3)
+    for key, value, cause in (
+        ("epoch", "3", "mean epochs"),
+        ("batch", "0", "batch"),
+        ("lr", "inf", "lr"),
+        ("balance", "x", "balance"),
+    ):
+        with pytest.raises(RecipeError, match=cause):
+            with_overrides(recipe, {key: value})

@@ -1,0 +1,111 @@
+"""What splits, the loader, the predictor and the export ask of a modality."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from smarthome.preprocess.records import ClipInfo, Facts
+from smarthome.preprocess.shards.reader import ShardSet
+from smarthome.training.zoo.recipes import R
+
+Inputs = tuple[Tensor, ...]
+Shape = dict[str, Any]  # what a network must know of the data; stored in the run's config
+
+
+class Clips(Protocol):
+    """One modality's clips by position. A clip has `times_s`, and is None where the modality lacks it."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: int, /) -> Any: ...
+
+    def total_frames(self) -> int: ...
+
+
+class ClipsInMemory(list[Any]):
+    def total_frames(self) -> int:
+        return sum(len(clip.times_s) for clip in self if clip is not None)
+
+
+class StoredClips:
+    def __init__(self, stored: ShardSet, listed: Sequence[ClipInfo]) -> None:
+        self.stored, self.listed = stored, listed
+
+    def __len__(self) -> int:
+        return len(self.listed)
+
+    def __getitem__(self, index: int) -> Any:
+        return self.stored.get(self.listed[index].id)
+
+    def total_frames(self) -> int:
+        return sum(facts_of(self.stored, clip.id).frames for clip in self.listed if clip.id in self.stored)
+
+
+def facts_of(stored: ShardSet, clip_id: str) -> Facts:
+    return stored[clip_id].record.facts_of(clip_id)
+
+
+class Loaded(NamedTuple):
+    """What a loader worker read for one batch."""
+
+    data: Any
+    # (batch, 2), from 0 to 1 of each clip, if reading chose a part of it. The other modalities then see the same part.
+    spans: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The samples to take from loaded data."""
+
+    rows: np.ndarray  # (batch,): each sample's clip within the data
+    drawn: np.ndarray  # (batch, columns): see draws.py
+    spans: Tensor | None = None
+
+
+Sampler = Callable[[Any, Selection], Inputs]
+
+
+class Modality(ABC, Generic[R]):
+    """`R` is the recipe class with its fields, one of which has the modality's name and holds the set's."""
+
+    noun: str  # for messages: one clip's worth of it
+    tensor_names: tuple[str, ...]  # the network's arguments, in order
+    may_be_missing = False  # whether a clip that lacks it is still used, when the model also reads something else
+    clips_at_once = 64  # held in memory by the predictor
+
+    def has_data(self, stored: ShardSet, clip_id: str) -> bool:
+        return clip_id in stored
+
+    def stored_clips(self, stored: ShardSet, listed: Sequence[ClipInfo]) -> Clips:
+        return StoredClips(stored, listed)
+
+    def measure(self, stored: ShardSet, listed: Sequence[ClipInfo]) -> Shape:
+        return {}
+
+    def check(self, prepared: Any, shape: Shape) -> None:
+        """Raise a SmarthomeError if a new recording, as its stage prepared it, cannot go into a network of `shape`."""
+
+    @abstractmethod
+    def describe(self, settings: dict[str, Any]) -> str:
+        """The few words about a set's settings that follow its name in results."""
+
+    def preload(self, clips: Clips, shape: Shape, device: torch.device) -> Any:
+        """All clips on the device, in the form of `read`'s data; or None, to have each batch read as it is needed."""
+        return None
+
+    @abstractmethod
+    def read(self, clips: list[Any], drawn: np.ndarray, recipe: R, shape: Shape) -> Loaded:
+        """One batch's data from disk. It may run in a loader worker."""
+
+    @abstractmethod
+    def sampler(self, recipe: R, shape: Shape, device: torch.device) -> Sampler:
+        """A function from read or preloaded data to augmented tensors on the device."""
+
+    @abstractmethod
+    def example(self, recipe: R, shape: Shape, batch: int) -> Inputs:
+        """Random tensors of the shapes that the sampler gives."""

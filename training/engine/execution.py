@@ -1,0 +1,54 @@
+"""How a network is run, for training and for evaluation alike."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import joblib
+import torch
+from torch import nn
+
+from smarthome.training.zoo.recipes import Recipe
+
+from .distributed import Cluster
+
+_MOST_WORKERS = 12
+
+
+@dataclass(frozen=True)
+class Execution:
+    """None of this is part of a run's identity, so it may change on resuming."""
+
+    cluster: Cluster
+    micro_batch: int | None = None
+    workers: int = 0
+    compile: bool = False
+    tensorboard: bool = False
+
+    def batch_for(self, recipe: Recipe) -> int:
+        return self.micro_batch or recipe.micro_batch
+
+
+def share_cores(cluster: Cluster, jobs: int | None) -> int:
+    """Give torch this process's share of `jobs` cores, or of all, and return the number of loader workers."""
+    cores = max(1, (jobs or joblib.cpu_count()) // cluster.local_size)
+    if cluster.device.type != "cpu":
+        return min(cores - 1, _MOST_WORKERS)
+    if jobs:
+        torch.set_num_threads(cores)
+    return 0  # on a CPU the network needs every core, and reading takes little beside it
+
+
+def to_device(network: nn.Module, device: torch.device) -> nn.Module:
+    """3D convolutions become channels-last, as their input is."""
+    for module in network.to(device).modules():
+        if isinstance(module, nn.Conv3d):
+            module.weight.data = module.weight.data.contiguous(memory_format=torch.channels_last_3d)
+    return network
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """Reported scores are plain float32, so that another device gives the same ones."""
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield

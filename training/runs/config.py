@@ -1,0 +1,97 @@
+"""config.json: all that describes a run. See docs/formats.md before changing it."""
+
+from dataclasses import asdict
+from typing import Any
+
+import msgspec
+
+from smarthome.data_manifests import Published, SmarthomeError
+from smarthome.training.data.modalities import MODALITY_NAMES
+from smarthome.training.zoo import MODELS
+from smarthome.training.zoo.spec import ModelSpec
+
+FORMAT_VERSION = 1
+TRAINED_HERE = "trained here"
+# In the file, each set stands at the top level under its modality's name, and the shapes named here stand beside it.
+_SHAPE_KEYS = {"skeletons": "body"}
+
+
+class SetUsed(msgspec.Struct, frozen=True, omit_defaults=True):
+    name: str
+    settings: dict[str, Any]
+    shape: dict[str, Any] = {}  # from Modality.measure
+
+
+class Origin(msgspec.Struct, frozen=True):
+    """Where and how the run was started. It may differ when the run is resumed."""
+
+    command: str
+    dataset: str
+    shards: str
+    version: str
+
+
+class RunConfig(msgspec.Struct, frozen=True, kw_only=True):
+    format_version: int
+    model: str
+    recipe_name: str
+    recipe: dict[str, Any]
+    seed: int
+    dataset: str
+    split: str
+    classes: list[str]
+    data: str  # digest of the clips, their labels and their preparation
+    sets: dict[str, SetUsed]  # by modality, in the order of the network's arguments
+    clip_duration_s: float = 0.0  # the median in training, which a timeline slides by
+    anchors_s: list[float] = []
+    init: str = ""  # of a pretrained backbone: "published", "random" or a file's fingerprint
+    branches: dict[str, str] = {}  # TRAINED_HERE, or the fingerprint of the weights that were given
+    branch_recipes: dict[str, dict[str, Any]] = {}
+    custom_class: str = ""
+    custom_code: str = ""  # fingerprint
+    published: list[Published] = []
+    origin: Origin
+
+    @property
+    def spec(self) -> ModelSpec[Any]:
+        return MODELS[self.model]
+
+    @property
+    def shapes(self) -> dict[str, dict[str, Any]]:
+        return {name: used.shape for name, used in self.sets.items()}
+
+    def identity(self) -> dict[str, Any]:
+        """All that decides the result. Recipes are read as today's classes, so that added fields make no difference."""
+        values = self.as_stored()
+        for key in ("origin", "published", "recipe_name"):
+            del values[key]
+        values["recipe"] = asdict(self.spec.stored_recipe(self.recipe))
+        values["branch_recipes"] = {
+            name: asdict(self.spec.branches[name].model.stored_recipe(recipe))
+            for name, recipe in self.branch_recipes.items()
+        }
+        return msgspec.json.decode(msgspec.json.encode(values))  # tuples become lists, as in a stored config
+
+    def as_stored(self) -> dict[str, Any]:
+        values = msgspec.to_builtins(self)
+        for name, used in values.pop("sets").items():
+            values[name] = used
+            if name in _SHAPE_KEYS:
+                values[_SHAPE_KEYS[name]] = used.pop("shape")
+        return values
+
+    @classmethod
+    def from_stored(cls, values: dict[str, Any]) -> "RunConfig":
+        if isinstance(version := values.get("format_version"), int) and version > FORMAT_VERSION:
+            raise SmarthomeError(f"format version {version} is newer than this release reads; upgrade")
+        stored_sets = {name: values[name] for name in MODALITY_NAMES if values.get(name)}
+        config = msgspec.convert(values | {"sets": stored_sets}, cls)
+        if config.model not in MODELS:
+            raise SmarthomeError(f"unknown model {config.model}")
+        sets = {name: config.sets[name] for name in config.spec.modalities if name in config.sets}
+        for name, key in _SHAPE_KEYS.items():
+            if name in sets:
+                sets[name] = msgspec.structs.replace(sets[name], shape=msgspec.convert(values.get(key), dict[str, Any]))
+        # A fingerprint is SIZE-CRC. Runs of release 0.1 name a branch that they trained by a digest of its config.
+        branches = {name: text if "-" in text else TRAINED_HERE for name, text in config.branches.items()}
+        return msgspec.structs.replace(config, sets=sets, branches=branches)

@@ -1,0 +1,195 @@
+"""STA and VPN: the skeleton steers attention over I3D. Their inputs are those of the `lstm` and `i3d` recipes."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from .i3d import I3D, I3dOptions, build_i3d
+from .lstm import LSTM, LstmRecipe, build_lstm
+from .recipes import SkeletonInput
+from .spec import Branch, BuildContext, ModelSpec
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttentionRecipe(SkeletonInput, I3dOptions):
+    frozen: bool = False
+    warm_start: bool = True  # from the video branch's classifier
+
+
+@dataclass(frozen=True, kw_only=True)
+class StaRecipe(LstmRecipe, AttentionRecipe):
+    pass
+
+
+def _build_sta(recipe: StaRecipe, context: BuildContext) -> "nn.Module":
+    from smarthome.models.sta import SeparableSTA
+
+    return SeparableSTA(
+        build_lstm(recipe, context),
+        build_i3d(recipe, context),
+        context.classes,
+        frames=recipe.video_frames,
+        size=recipe.size,
+        dropout=recipe.dropout,
+        frozen=recipe.frozen,
+    )
+
+
+def _build_vpn(recipe: AttentionRecipe, context: BuildContext) -> "nn.Module":
+    from smarthome.models import vpn
+
+    return vpn.VPN(
+        context.body(),
+        build_i3d(recipe, context),
+        context.classes,
+        frames=recipe.video_frames,
+        size=recipe.size,
+        dropout=recipe.dropout,
+        frozen=recipe.frozen,
+    )
+
+
+def _transfer_lstm(network: Any, lstm: Any, recipe: StaRecipe, same_classes: bool) -> None:
+    """All but its classifier, which STA does not use and which may know other classes."""
+    own_head = network.lstm.head.state_dict(prefix="head.")
+    network.lstm.load_state_dict(lstm.state_dict() | own_head)
+
+
+def _transfer_i3d(network: Any, i3d: Any, recipe: AttentionRecipe, same_classes: bool) -> None:
+    network.backbone.load_state_dict(i3d.backbone.state_dict())
+    if recipe.warm_start and same_classes:
+        network.start_from(i3d.head)
+
+
+_LSTM_BRANCH = Branch(model=LSTM, shares=LstmRecipe, transfer=_transfer_lstm)
+_I3D_BRANCH = Branch(model=I3D, shares=I3dOptions, transfer=_transfer_i3d)
+
+_STA_DEFAULT = StaRecipe(
+    epochs=10,
+    batch=16,
+    lr=5e-5,
+    mixed_precision=True,
+    window_s=6.4,
+    time_crop=0.2,
+    test_views=3,
+    turn=45.0,
+    tilt=30.0,
+    stretch=0.3,
+    limbs=0.25,
+    jitter_m=0.03,
+    zoom=0.2,
+    colour_jitter=0.2,
+    dropout=0.5,
+    hidden=256,
+    motion=True,
+)
+_STA_SMALL = replace(
+    _STA_DEFAULT,
+    epochs=6,
+    batch=8,
+    lr=3e-4,
+    frames=20,
+    turn=0.0,
+    tilt=0.0,
+    stretch=0.15,
+    limbs=0.0,
+    jitter_m=0.0,
+    video_frames=8,
+    size=112,
+    zoom=0.15,
+    backbone="resnet18",
+    dropout=0.2,
+    frozen=True,
+    hidden=128,
+)
+_STA_PAPER = StaRecipe(
+    epochs=50,
+    batch=4,
+    lr=1e-5,
+    optimiser="adam",
+    weight_decay=0.0,
+    schedule="constant",
+    label_smoothing=0.0,
+    mixed_precision=True,
+    balance="weights",
+    frames=30,
+    interpolate=False,
+    frame_stride=2,
+    dropout=0.5,
+    warm_start=False,
+)
+
+STA = ModelSpec(
+    name="sta",
+    summary="Separable spatio-temporal attention: the LSTM steers I3D.",
+    recipes={"default": _STA_DEFAULT, "small": _STA_SMALL, "paper": _STA_PAPER},
+    modalities=("skeletons", "crops"),
+    build=_build_sta,
+    branches={"lstm": _LSTM_BRANCH, "i3d": _I3D_BRANCH},
+    backbone=lambda recipe: recipe.backbone,
+    pictures=lambda recipe: ("attention",),
+)
+
+_VPN_DEFAULT = AttentionRecipe(
+    epochs=10,
+    batch=16,
+    lr=5e-5,
+    mixed_precision=True,
+    window_s=6.4,
+    time_crop=0.2,
+    test_views=3,
+    turn=45.0,
+    tilt=30.0,
+    stretch=0.3,
+    limbs=0.25,
+    jitter_m=0.03,
+    zoom=0.2,
+    colour_jitter=0.2,
+    dropout=0.5,
+)
+_VPN_SMALL = replace(
+    _VPN_DEFAULT,
+    epochs=6,
+    batch=8,
+    lr=3e-4,
+    frames=20,
+    turn=0.0,
+    tilt=0.0,
+    stretch=0.15,
+    limbs=0.0,
+    jitter_m=0.0,
+    video_frames=8,
+    size=112,
+    zoom=0.15,
+    backbone="resnet18",
+    dropout=0.2,
+    frozen=True,
+)
+_VPN_PAPER = AttentionRecipe(
+    epochs=50,
+    batch=4,
+    optimiser="sgd",
+    lr=0.01,
+    weight_decay=0.0,
+    schedule="plateau",
+    label_smoothing=0.0,
+    mixed_precision=True,
+    balance="weights",
+    frames=30,
+    interpolate=False,
+    frame_stride=2,
+    dropout=0.3,
+)
+
+VPN = ModelSpec(
+    name="vpn",
+    summary="The Video-Pose Network: a pose graph steers I3D.",
+    recipes={"default": _VPN_DEFAULT, "small": _VPN_SMALL, "paper": _VPN_PAPER},
+    modalities=("skeletons", "crops"),
+    build=_build_vpn,
+    branches={"i3d": _I3D_BRANCH},
+    backbone=lambda recipe: recipe.backbone,
+    pictures=lambda recipe: ("attention",),
+)

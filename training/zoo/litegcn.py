@@ -1,0 +1,81 @@
+"""LiteGCN, whose encoder also serves `segments`."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from msgspec import Meta
+
+from .recipes import EvenSkeletonInput, Share, SkeletonInput
+from .spec import BuildContext, ModelSpec
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from smarthome.models.litegcn import LiteEncoder
+
+Feature = Literal["position", "pose", "bones", "motion", "bone_motion", "body_frame", "distances"]
+Features = Annotated[tuple[Feature, ...], Meta(min_length=1)]
+Width = Annotated[int, Meta(ge=8, multiple_of=8)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class LiteEncoderOptions(EvenSkeletonInput):
+    widths: Annotated[tuple[Width, ...], Meta(min_length=1)] = (48, 48, 96, 96, 160)
+    kernel: Literal[3, 5, 7, 9] = 5
+    features: Features = ("position", "pose", "bones", "motion", "bone_motion", "distances")
+    dynamic: bool = True
+    drop_joints: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class LiteGcnRecipe(LiteEncoderOptions, SkeletonInput):
+    dropout: Share = 0.3
+    both_ways: bool = False
+
+
+def build_lite_encoder(recipe: LiteEncoderOptions, context: BuildContext) -> "LiteEncoder":
+    from smarthome.models.litegcn import LiteEncoder
+
+    body = context.body(recipe.drop_joints)
+    return LiteEncoder(
+        body, widths=recipe.widths, features=recipe.features, kernel=recipe.kernel, dynamic=recipe.dynamic
+    )
+
+
+def _build(recipe: LiteGcnRecipe, context: BuildContext) -> "nn.Module":
+    from smarthome.models.litegcn import LiteGCN
+
+    encoder = build_lite_encoder(recipe, context)
+    return LiteGCN(encoder, context.body(), context.classes, dropout=recipe.dropout, both_ways=recipe.both_ways)
+
+
+_DEFAULT = LiteGcnRecipe(
+    epochs=40,
+    min_clips_seen=150_000,
+    lr=8e-3,
+    weight_decay=0.25,
+    average_weights=True,
+    time_crop=0.25,
+    test_views=3,
+    frames=16,
+    by_motion=0.7,
+    time_warp=0.5,
+    turn=45.0,
+    tilt=30.0,
+    stretch=0.3,
+    limbs=0.25,
+    jitter_m=0.03,
+    widths=(48, 96, 128, 128),
+    features=("position", "pose", "bones", "motion", "bone_motion", "body_frame", "distances"),
+    dropout=0.1,
+    both_ways=True,
+)
+_SMALL = replace(_DEFAULT, epochs=20, min_clips_seen=50_000, widths=(32, 64, 96))
+
+LITEGCN = ModelSpec(
+    name="litegcn",
+    summary="Our small graph network, which trains in minutes on a CPU.",
+    recipes={"default": _DEFAULT, "small": _SMALL},
+    modalities=("skeletons",),
+    build=_build,
+)

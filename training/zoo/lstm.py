@@ -1,0 +1,90 @@
+"""The skeleton branch of Das et al. 2019."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from .recipes import Count, Share, SkeletonInput
+from .spec import BuildContext, ModelSpec
+
+if TYPE_CHECKING:
+    from smarthome.models.lstm import SkeletonLSTM
+
+
+@dataclass(frozen=True, kw_only=True)
+class LstmRecipe(SkeletonInput):
+    hidden: Count = 512
+    layers: Count = 3
+    dropout: Share = 0.3
+    distances: bool = False
+    motion: bool = False
+
+
+def build_lstm(recipe: LstmRecipe, context: BuildContext) -> "SkeletonLSTM":
+    from smarthome.models.lstm import SkeletonLSTM
+
+    return SkeletonLSTM(
+        context.body(),
+        context.classes,
+        hidden=recipe.hidden,
+        layers=recipe.layers,
+        dropout=recipe.dropout,
+        distances=recipe.distances,
+        motion=recipe.motion,
+    )
+
+
+# Its time is neither paced nor warped, since STA aligns it with the video's.
+_DEFAULT = LstmRecipe(
+    epochs=40,
+    min_clips_seen=90_000,
+    lr=1e-3,
+    clip_norm=1.0,
+    average_weights=True,
+    window_s=6.4,  # the span that it will share with I3D
+    time_crop=0.25,
+    test_views=3,
+    turn=45.0,
+    tilt=30.0,
+    stretch=0.3,
+    limbs=0.25,
+    jitter_m=0.03,
+    hidden=256,
+    motion=True,
+)
+_SMALL = replace(
+    _DEFAULT,
+    epochs=30,
+    min_clips_seen=30_000,
+    lr=2e-3,
+    time_crop=0.4,
+    test_views=1,
+    frames=20,
+    turn=0.0,
+    tilt=0.0,
+    stretch=0.15,
+    limbs=0.0,  # a short run is over before distortion pays
+    jitter_m=0.0,
+    hidden=128,
+)
+_PAPER = LstmRecipe(
+    epochs=300,
+    batch=200,
+    lr=5e-5,
+    optimiser="adam",
+    weight_decay=0.0,
+    schedule="constant",
+    label_smoothing=0.0,
+    clip_norm=1.0,
+    balance="weights",
+    frames=30,
+    interpolate=False,
+    dropout=0.5,
+)
+
+LSTM = ModelSpec(
+    name="lstm",
+    summary="Three LSTM layers over the skeleton.",
+    recipes={"default": _DEFAULT, "small": _SMALL, "paper": _PAPER},
+    modalities=("skeletons",),
+    build=build_lstm,
+)

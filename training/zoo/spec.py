@@ -1,0 +1,98 @@
+"""What the rest of the toolkit knows about a model."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self
+
+from smarthome.data_manifests import LAYOUTS, UsageError
+
+from .recipes import ClassifierRecipe, R, Recipe, field_names, with_overrides
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from smarthome.models.graph import Body
+
+
+@dataclass(frozen=True)
+class UserCode:
+    """A network that the user wrote."""
+
+    file: Path
+    class_name: str
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        file, _, class_name = text.rpartition(":")
+        if not file.endswith(".py"):
+            raise UsageError(f"{text} is not FILE.py:CLASS")
+        return cls(Path(file), class_name)
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.class_name}"
+
+
+@dataclass(frozen=True)
+class BuildContext:
+    """What a builder needs beside its recipe."""
+
+    classes: int
+    shapes: Mapping[str, Mapping[str, Any]]  # by modality: what it measured of the data, such as the joint layout
+    anchors: int = 0
+    user_code: UserCode | None = None
+
+    def body(self, drop_joints: Sequence[str] = ()) -> "Body":
+        from smarthome.training.bodies import body_of
+
+        return body_of(LAYOUTS[self.shapes["skeletons"]["layout"]], drop_joints)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Branch:
+    """A model that is trained first, and whose weights its parent then takes."""
+
+    model: "ModelSpec[Any]"
+    shares: type[Recipe]  # parent and branch agree on the input and architecture that this class describes
+    # Called with the parent network, the trained branch, the parent's recipe, and whether their classes are the same.
+    transfer: Callable[[Any, Any, Any, bool], None]
+    needed_if: Callable[[Any], bool] | None = None  # of the parent's recipe; None is always
+
+    @property
+    def shared_fields(self) -> set[str]:
+        return field_names(self.shares) - field_names(ClassifierRecipe) - {"dropout"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSpec(Generic[R]):
+    name: str
+    summary: str
+    recipes: dict[str, R]
+    modalities: tuple[str, ...]  # all that it can read, in the order of the network's arguments
+    build: Callable[[R, BuildContext], "nn.Module"]  # imports torch and the network when it is called
+    task: Literal["classification", "segments"] = "classification"
+
+    choose_modalities: Callable[[R], tuple[str, ...]] | None = None  # where the recipe picks among them
+    branches: dict[str, Branch] = field(default_factory=dict)
+    # Called with a new network, its recipe, and `--init`: a file, "random", or None for the published weights.
+    load_pretrained: Callable[[Any, R, str | None], None] | None = None
+    backbone: Callable[[R], str | None] = lambda recipe: None  # the name of its pretrained part, for results
+    pictures: Callable[[R], tuple[str, ...]] = lambda recipe: ()  # for the report: keys of reports.insight.GALLERIES
+    takes_user_code: bool = False
+    retired_fields: tuple[str, ...] = ()  # stored runs may hold these, but they never had an effect
+
+    @property
+    def finds_segments(self) -> bool:
+        return self.task == "segments"
+
+    @property
+    def starts_pretrained(self) -> bool:
+        return bool(self.load_pretrained) or any(branch.model.starts_pretrained for branch in self.branches.values())
+
+    def modalities_for(self, recipe: R) -> tuple[str, ...]:
+        return self.choose_modalities(recipe) if self.choose_modalities else self.modalities
+
+    def stored_recipe(self, values: Mapping[str, Any]) -> R:
+        """A field that was added after the run was stored takes the class's default, which keeps the old behaviour."""
+        class_defaults = type(self.recipes["default"])()
+        return with_overrides(class_defaults, {k: v for k, v in values.items() if k not in self.retired_fields})

@@ -1,0 +1,200 @@
+"""Models behind a learnt change of viewpoint: VA-LSTM and DV-MHNet."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from msgspec import Meta
+
+from .graph import GraphRecipe
+from .lstm import LstmRecipe, build_lstm
+from .recipes import Count, SkeletonInput
+from .spec import Branch, BuildContext, ModelSpec
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from smarthome.models.view_adaptation import ViewAdaptation
+
+
+@dataclass(frozen=True, kw_only=True)
+class ViewOptions(SkeletonInput):
+    view: Literal["off", "single", "multi"] = "single"
+    view_hidden: Count = 100
+    max_height: Annotated[int, Meta(ge=0, le=90, multiple_of=10)] = 30
+    curriculum: bool = True
+
+    def switched_off(self) -> dict[str, str]:
+        needs: dict[str, str] = {}
+        if self.view != "multi":
+            needs |= dict.fromkeys(("max_height", "curriculum"), "view=multi")
+        if self.view == "off":
+            needs |= dict.fromkeys(("view_hidden", "pretrain_view"), "view=single or view=multi")
+        return needs
+
+
+@dataclass(frozen=True, kw_only=True)
+class VaLstmRecipe(LstmRecipe, ViewOptions):
+    view: Literal["single", "multi"] = "single"
+
+
+@dataclass(frozen=True, kw_only=True)
+class DvMhnetRecipe(GraphRecipe, ViewOptions):
+    view: Literal["off", "single", "multi"] = "multi"
+    distance_vectors: bool = True
+    pretrain_view: bool = False
+
+
+def _build_view(recipe: ViewOptions, context: BuildContext) -> "ViewAdaptation":
+    from smarthome.models.view_adaptation import ViewAdaptation
+
+    max_height = recipe.max_height if recipe.view == "multi" else 0
+    return ViewAdaptation(
+        context.body(), hidden=recipe.view_hidden, max_height=max_height, curriculum=recipe.curriculum
+    )
+
+
+def _build_va_lstm(recipe: VaLstmRecipe, context: BuildContext) -> "nn.Module":
+    from smarthome.models.va_lstm import ViewAdaptiveLSTM
+
+    return ViewAdaptiveLSTM(_build_view(recipe, context), build_lstm(recipe, context))
+
+
+def _build_dv_mhnet(recipe: DvMhnetRecipe, context: BuildContext) -> "nn.Module":
+    from smarthome.models.dv_mhnet import DVMHNet
+
+    return DVMHNet(
+        context.body(recipe.drop_joints),
+        context.classes,
+        view=None if recipe.view == "off" else _build_view(recipe, context),
+        use_distances=recipe.distance_vectors,
+        widths=recipe.widths,
+        kernel=recipe.kernel,
+        dropout=recipe.dropout,
+    )
+
+
+def _transfer_view(network: Any, va_lstm: Any, recipe: DvMhnetRecipe, same_classes: bool) -> None:
+    network.view.load_state_dict(va_lstm.view.state_dict())
+
+
+# Those of `lstm`, so that the two differ only in the view module.
+_VA_LSTM_DEFAULT = VaLstmRecipe(
+    epochs=40,
+    min_clips_seen=90_000,
+    lr=1e-3,
+    clip_norm=1.0,
+    average_weights=True,
+    window_s=6.4,
+    time_crop=0.25,
+    test_views=3,
+    turn=45.0,
+    tilt=30.0,
+    stretch=0.3,
+    limbs=0.25,
+    jitter_m=0.03,
+    hidden=256,
+    motion=True,
+)
+_VA_LSTM_SMALL = replace(
+    _VA_LSTM_DEFAULT,
+    epochs=30,
+    min_clips_seen=30_000,
+    lr=2e-3,
+    time_crop=0.4,
+    test_views=1,
+    frames=20,
+    turn=0.0,
+    tilt=0.0,
+    stretch=0.15,
+    limbs=0.0,
+    jitter_m=0.0,
+    hidden=128,
+    view_hidden=48,
+)
+_VA_LSTM_PAPER = VaLstmRecipe(
+    epochs=100,
+    batch=64,
+    lr=5e-3,
+    optimiser="adam",
+    weight_decay=0.0,
+    schedule="constant",
+    label_smoothing=0.0,
+    clip_norm=1.0,
+    balance="none",
+    skeletons="raw",
+    frames=100,
+    hidden=100,
+    dropout=0.5,
+)
+
+VA_LSTM = ModelSpec(
+    name="va-lstm",
+    summary="An LSTM behind a learnt change of viewpoint.",
+    recipes={"default": _VA_LSTM_DEFAULT, "small": _VA_LSTM_SMALL, "paper": _VA_LSTM_PAPER},
+    modalities=("skeletons",),
+    build=_build_va_lstm,
+    pictures=lambda recipe: ("views",),
+)
+
+# Those of `stgcn`, so that the two differ only in the view module and the distance vectors.
+_DV_MHNET_DEFAULT = DvMhnetRecipe(
+    epochs=40,
+    min_clips_seen=90_000,
+    lr=5e-3,
+    weight_decay=0.1,
+    average_weights=True,
+    time_crop=0.25,
+    test_views=3,
+    frames=64,
+    by_motion=0.7,
+    time_warp=0.5,
+    turn=45.0,
+    tilt=30.0,
+    stretch=0.3,
+    limbs=0.25,
+    jitter_m=0.03,
+    dropout=0.1,
+)
+_DV_MHNET_SMALL = replace(
+    _DV_MHNET_DEFAULT,
+    min_clips_seen=80_000,
+    lr=8e-3,
+    frames=12,
+    tilt=20.0,
+    widths=(32, 64, 96),
+    kernel=5,
+    view_hidden=48,
+)
+_DV_MHNET_PAPER = DvMhnetRecipe(
+    epochs=80,
+    batch=64,
+    optimiser="adam",
+    lr=5e-3,
+    weight_decay=0.0,
+    clip_norm=1.0,
+    label_smoothing=0.0,
+    balance="none",
+    skeletons="raw",
+    frames=64,
+    turn=90.0,
+    tilt=90.0,
+    dropout=0.5,
+    drop_joints=("hand_tip", "thumb"),
+    pretrain_view=True,
+)
+_VIEW_BRANCH = Branch(
+    model=VA_LSTM,
+    shares=ViewOptions,
+    transfer=_transfer_view,
+    needed_if=lambda recipe: recipe.pretrain_view and recipe.view != "off",
+)
+
+DV_MHNET = ModelSpec(
+    name="dv-mhnet",
+    summary="Multi-height view adaptation and distance vectors before ST-GCN.",
+    recipes={"default": _DV_MHNET_DEFAULT, "small": _DV_MHNET_SMALL, "paper": _DV_MHNET_PAPER},
+    modalities=("skeletons",),
+    build=_build_dv_mhnet,
+    branches={"view": _VIEW_BRANCH},
+    pictures=lambda recipe: () if recipe.view == "off" else ("views",),
+)
