@@ -46,7 +46,7 @@ def test_the_average_forgets_the_untrained_weights_and_then_remembers_a_twentiet
 
 
 def test_a_run_keeps_the_average_and_not_the_last_weights(untrimmed, tmp_path):
-    untrimmed.train("lstm", "--run", "run", "--set", "batch=2")  # no validation, so the last epoch is kept
+    untrimmed.train("lstm", "--run", "run", "--set", "batch=1")  # no validation, so the last epoch is kept
     state = load_resume_state(tmp_path / "run")
     torch.testing.assert_close(weights_of("run"), dict(state["judged"]), rtol=0, atol=0)
     assert not torch.equal(weights_of("run")["head.1.weight"], state["network"]["head.1.weight"])

@@ -82,7 +82,7 @@ class Network(nn.Module):
 class TinyBackbone(torch.nn.Conv3d):
     def __init__(self, name=""):
         self.width = 4 if name else 6
-        super().__init__(3, self.width, kernel_size=(1, 3, 3), stride=(1, 32, 32), padding=(0, 1, 1))
+        super().__init__(3, self.width, kernel_size=(1, 33, 33), stride=(1, 32, 32), padding=(0, 16, 16))
 
     def map_frames(self, frames):
         return frames
@@ -123,10 +123,14 @@ def test_each_field_changes_the_result(sample, untrimmed, monkeypatch, model):
     few = plan.split.parts["train"]
     plan = replace(plan, split=replace(plan.split, parts={"train": [*few[:3], few[-1]], "val": [], "test": few[:2]}))
 
-    before = outcome(plan, plan.recipe)
-    assert np.array_equal(outcome(plan, plan.recipe), before)
-    after = {key: outcome(plan, with_overrides(plan.recipe, {key: other})) for key, (_, other) in values.items()}
-    assert not [key for key in after if np.array_equal(after[key], before)]
+    def outcome_with(**overrides):
+        return outcome(plan, with_overrides(plan.recipe, overrides))
+
+    before = outcome_with()
+    assert np.array_equal(outcome_with(), before)
+    del values["average_weights"]  # it remembers a twentieth of the steps, so it needs more than 20
+    assert not np.array_equal(outcome_with(epochs=11), outcome_with(epochs=11, average_weights=False))
+    assert not [key for key, (_, other) in values.items() if np.array_equal(outcome_with(**{key: other}), before)]
 
 
 def test_the_fields_that_choose_sets_and_branches_do(sample):
@@ -185,7 +189,7 @@ def test_a_stored_run_with_retired_fields_opens_and_counts_as_finished(untrimmed
 
 
 def test_a_stored_run_counts_as_finished_though_its_branch_has_gained_a_field(sample):
-    shutil.copytree(sample.run("sta"), "run", ignore=shutil.ignore_patterns("resume.pt"))
+    shutil.copytree(sample.run("sta"), "run", ignore=shutil.ignore_patterns("lstm", "i3d", "resume.pt"))
     config = read_json("run/config.json")
     assert config["body"] == {"layout": "lcrnet13", "persons": 1, "axes": 3} and config["crops"]["name"] == "full"
     del config["branch_recipes"]["lstm"]["by_motion"]

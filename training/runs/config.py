@@ -6,7 +6,6 @@ from typing import Any
 import msgspec
 
 from smarthome.data_manifests import Published, SmarthomeError
-from smarthome.training.data.modalities import MODALITY_NAMES
 from smarthome.training.zoo import MODELS
 from smarthome.training.zoo.spec import ModelSpec
 
@@ -84,11 +83,12 @@ class RunConfig(msgspec.Struct, frozen=True, kw_only=True):
     def from_stored(cls, values: dict[str, Any]) -> "RunConfig":
         if isinstance(version := values.get("format_version"), int) and version > FORMAT_VERSION:
             raise SmarthomeError(f"format version {version} is newer than this release reads; upgrade")
-        stored_sets = {name: values[name] for name in MODALITY_NAMES if values.get(name)}
+        model = values.get("model")
+        if not isinstance(model, str) or model not in MODELS:
+            raise SmarthomeError(f"unknown model {model}")
+        stored_sets = {name: values[name] for name in MODELS[model].modalities if values.get(name)}
         config = msgspec.convert(values | {"sets": stored_sets}, cls)
-        if config.model not in MODELS:
-            raise SmarthomeError(f"unknown model {config.model}")
-        sets = {name: config.sets[name] for name in config.spec.modalities if name in config.sets}
+        sets = dict(config.sets)
         for name, key in _SHAPE_KEYS.items():
             if name in sets:
                 sets[name] = msgspec.structs.replace(sets[name], shape=msgspec.convert(values.get(key), dict[str, Any]))
