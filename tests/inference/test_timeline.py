@@ -76,7 +76,7 @@ def test_each_window_pairs_the_video_with_the_same_stretch_of_a_skeleton_on_anot
     prep("crops", *dataset, "--boxes", "boxes", "--size", 40)
     prep("skeletons", *dataset, "--layout", "kinect25", "--fps", 30)
     config = make_plan(RunOptions(model="vpn", split="given", dataset=dataset[1])).config
-    preparation = Preparation(config, Resources(boxes=Path("boxes")), ReadingOptions())
+    preparation = Preparation(config, Resources(boxes=Path("boxes")), ReadingOptions(fps=30))
     (recording,) = map(preparation.prepare, preparation.recordings([Path("long.mp4"), Path("long.npy")]))
     spans = [(0.0, 1.0), (0.5, 1.5), (1.0, 2.0)]
     for (start_s, end_s), clip in zip(spans, recording.clips(spans), strict=True):
