@@ -79,7 +79,7 @@ PREP ?= paper
 DETECTOR ?= maskrcnn
 ifeq ($(PREP),paper)
   SOURCE := --source v1.1
-  VIEW := literal
+  VIEW := released
   CS := cs-paper
   EVERY_FRAME := --every-frame
   TRACKING := --track top --min-side 256

@@ -15,6 +15,7 @@ _OPENING_FRAMES = 5
 _GLITCH = np.radians(30)
 # The paper's roll holds fully up to the first angle, and not at all from the second.
 _TRUST = np.radians([45, 70])
+_EXACT = np.radians([45, 55])  # between these, the formula as printed gives way to its guarded form
 _MOST_TIPPED = np.radians(20)
 
 
@@ -76,7 +77,8 @@ def _paper(joints: np.ndarray, actor: _Actor) -> np.ndarray:
 
     lean = np.arctan2(np.hypot(spine[:, 0], spine[:, 2]), spine[:, 1])
     askew = [np.arctan2(np.abs(line[:, 1:]).max(-1), np.abs(line[:, 0])) for line in (shoulders, hips)]
-    trust = np.interp(np.max([lean, *askew], axis=0), _TRUST, [1, 0])
+    off_square = np.max([lean, *askew], axis=0)
+    trust = np.interp(off_square, _TRUST, [1, 0])
     # The camera's own roll shows best where the body is most upright; a fall's angles must not be carried.
     trusted = trust == 1
     carried = np.median(roll[trusted & (lean <= np.median(lean[trusted]) + 1e-5)]) if trusted.any() else 0.0
@@ -84,9 +86,11 @@ def _paper(joints: np.ndarray, actor: _Actor) -> np.ndarray:
     spine_roll = np.arctan2(-spine[:, 0], spine[:, 1])
     borne_out = np.clip(roll, np.minimum(carried, spine_roll), np.maximum(carried, spine_roll))
     blended = carried + trust * (borne_out - carried)
-    blended = np.clip(blended, np.minimum(spine_roll, 0) - _MOST_TIPPED, np.maximum(spine_roll, 0) + _MOST_TIPPED)
+    # Unlike its roll, the spine's sideways tilt does not flip as someone bends past the horizontal.
+    tilt = np.arctan2(-spine[:, 0], np.hypot(spine[:, 1], spine[:, 2]))
+    blended = np.clip(blended, np.minimum(tilt, 0) - _MOST_TIPPED, np.maximum(tilt, 0) + _MOST_TIPPED)
     angles = np.full(len(joints), carried)
-    angles[actor.frames] = np.where(trusted, roll, blended)
+    angles[actor.frames] = blended + np.interp(off_square, _EXACT, [1, 0]) * (roll - blended)
 
     pelvis = actor["pelvis"] @ yaw.T
     pivot = np.stack([np.interp(np.arange(len(joints)), actor.frames, axis) for axis in pelvis.T], -1)
@@ -99,6 +103,16 @@ def _literal(joints: np.ndarray, actor: _Actor) -> np.ndarray:
     angles = np.zeros(len(joints))
     angles[actor.frames] = (_slope(actor.line("shoulder") @ yaw.T) + _slope(actor.line("hip") @ yaw.T)) / 2
     return _move(joints, _about_z(-angles) @ yaw)
+
+
+def _released(joints: np.ndarray, actor: _Actor) -> np.ndarray:
+    """As the paper's released code: a yaw on every frame, so every skeleton faces one way, and about the origin."""
+    yaw = _about_y(_heading(actor["right_shoulder"] - (actor["left_shoulder"] + actor["left_hip"]) / 2))
+    lines = [np.einsum("fij,fj->fi", yaw, actor.line(part)) for part in ("shoulder", "hip")]
+    roll = np.mean([np.arctan2(line[:, 1], line[:, 0]) for line in lines], axis=0)
+    rotations = np.tile(np.eye(3), (len(joints), 1, 1))
+    rotations[actor.frames] = _about_z(-roll) @ yaw
+    return _move(joints, rotations)
 
 
 def _shoulders(joints: np.ndarray, actor: _Actor) -> np.ndarray:
@@ -121,6 +135,7 @@ def _ntu(joints: np.ndarray, actor: _Actor) -> np.ndarray:
 VIEWS: dict[str, Callable[[np.ndarray, _Actor], np.ndarray]] = {
     "paper": _paper,
     "literal": _literal,
+    "released": _released,
     "ntu": _ntu,
     "shoulders": _shoulders,
 }
@@ -136,9 +151,13 @@ def _slope(line: np.ndarray) -> np.ndarray:
 
 
 def _about_y(heading: np.ndarray) -> np.ndarray:
-    """The rotation that turns this heading onto +x."""
-    cos, sin = np.cos(heading), np.sin(heading)
-    return np.array([[cos, 0, sin], [0, 1, 0], [-sin, 0, cos]])
+    """The rotation that turns this heading onto +x, or one for each of several."""
+    matrices = np.zeros((*np.shape(heading), 3, 3))
+    matrices[..., 0, 0] = matrices[..., 2, 2] = np.cos(heading)
+    matrices[..., 0, 2] = np.sin(heading)
+    matrices[..., 2, 0] = -matrices[..., 0, 2]
+    matrices[..., 1, 1] = 1
+    return matrices
 
 
 def _about_z(angles: np.ndarray) -> np.ndarray:

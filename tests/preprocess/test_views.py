@@ -90,6 +90,31 @@ def test_facing_the_camera_both_views_are_the_papers_equations(view):
     np.testing.assert_allclose(viewed(joints, view), expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_the_default_view_moves_no_joint_much_further_than_a_slow_turn_does(seed):
+    rng, frames = np.random.default_rng(seed), 3601
+    pose = standing(1) + rng.normal(0, 0.02, (1, 25, 3))  # nobody is quite symmetrical
+    moving = turned(np.repeat(pose, frames, 0), "yyxz"[seed % 4], np.linspace(0, 360, frames))
+    result = viewed(turned(moving, "z", rng.uniform(-25, 25)))
+    assert np.linalg.norm(np.diff(result, axis=0), axis=-1).max() < 0.012  # the turn itself moves one by 2 mm
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_released_view_is_its_description_applied_to_each_frame(seed):
+    joints = np.random.default_rng(seed).normal(0, 0.4, (12, 2, 13, 3))
+    expected = []
+    for persons in joints:
+        x, _, z = persons[0, 10] - (persons[0, 11] + persons[0, 5]) / 2
+        persons = persons @ Rotation.from_euler("y", np.arctan2(z, x)).as_matrix().T
+        across = persons[0, 10] - (persons[0, 11] + persons[0, 5]) / 2
+        assert across[0] > 0 and abs(across[2]) < 1e-9
+        lines = persons[0, 10] - persons[0, 11], persons[0, 4] - persons[0, 5]
+        roll = sum(np.arctan2(line[1], line[0]) for line in lines) / 2
+        expected.append(persons @ Rotation.from_euler("z", -roll).as_matrix().T)
+    result = normalise(from_observations(np.arange(12) / 20, joints), LAYOUTS["lcrnet13"], "released", False)
+    np.testing.assert_allclose(result.joints, expected, atol=1e-5)
+
+
 def test_the_ntu_view_has_its_axes_on_the_first_frame():
     first = viewed(acting(3) @ Rotation.random(random_state=1).as_matrix(), "ntu")[0]
     np.testing.assert_allclose(
