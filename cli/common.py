@@ -14,6 +14,7 @@ import click
 import msgspec
 
 from smarthome.data_manifests import DATASETS, LAYOUTS, SmarthomeError, UsageError
+from smarthome.preprocess.catalog.recordings import DATASET_FORMS, is_class_folders
 from smarthome.preprocess.io.resources import Resources
 from smarthome.preprocess.skeletons.settings import ReadingOptions
 from smarthome.preprocess.stages.workspace import Workspace
@@ -75,9 +76,9 @@ def option_group(parameter: str, kind: type, *options: Decorator) -> Decorator:
 
 
 def _known_dataset(_context: click.Context, _parameter: click.Parameter, value: str) -> str:
-    if value in DATASETS or value.lower().endswith((".csv", ".toml")):
+    if value in DATASETS or value.lower().endswith((".csv", ".toml")) or is_class_folders(value):
         return value
-    raise click.BadParameter(f"use {', '.join(DATASETS)}, or the path of a .csv clip list or a .toml manifest")
+    raise click.BadParameter(f"use {DATASET_FORMS}")
 
 
 def dataset_options(default: str | None = "smarthome") -> Decorator:
@@ -86,7 +87,7 @@ def dataset_options(default: str | None = "smarthome") -> Decorator:
             "--dataset",
             default=default,
             callback=lambda context, parameter, value: value and _known_dataset(context, parameter, value),
-            help=f"{', '.join(DATASETS)}, a .csv clip list or a .toml manifest.",
+            help=f"{DATASET_FORMS}.",
         ),
         click.option("--data", type=PATH, default="data", envvar="SMARTHOME_DATA", help="The download, as unpacked."),
         click.option(

@@ -58,6 +58,10 @@ class Manifest(_Strict, frozen=True):
     anchor_frames: list[int] = []
     unusable_lists: list[str] = []
 
+    def match(self, stem: str) -> re.Match[str] | None:
+        """The pattern's match of a file's name less its suffix: as it is written, or else in any case."""
+        return re.fullmatch(self.pattern, stem) or re.fullmatch(self.pattern, stem, re.IGNORECASE)
+
     def class_of(self, number: int) -> str | None:
         numbers = self.class_numbers or range(1, len(self.classes) + 1)
         return self.classes[numbers.index(number)] if number in numbers else None

@@ -9,11 +9,10 @@ import numpy as np
 
 from smarthome.data_manifests import SmarthomeError
 from smarthome.preprocess.catalog.clip_list import clip_id_of
-from smarthome.preprocess.catalog.recordings import Recording
+from smarthome.preprocess.catalog.recordings import SKELETON_SUFFIXES, Recording
 from smarthome.preprocess.io.errors import errors_about, log
 from smarthome.preprocess.io.resources import Resources
 from smarthome.preprocess.io.sources import Source
-from smarthome.preprocess.skeletons import readers
 from smarthome.preprocess.skeletons.settings import ReadingOptions
 from smarthome.preprocess.stages import stage_named
 from smarthome.preprocess.stages.base import Prepared
@@ -104,6 +103,6 @@ class Preparation:
 def _kind_of(path: Path) -> str:
     if path.suffix.lower() in containers.SUFFIXES:
         return "video"
-    if path.suffix.lower() in readers.SUFFIXES:
+    if path.suffix.lower() in SKELETON_SUFFIXES:
         return "skeleton"
-    raise SmarthomeError(f"{path}: expected one of {', '.join(containers.SUFFIXES + readers.SUFFIXES)}")
+    raise SmarthomeError(f"{path}: expected one of {', '.join(containers.SUFFIXES + SKELETON_SUFFIXES)}")

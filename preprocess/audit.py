@@ -6,14 +6,14 @@ from functools import partial
 from typing import Any
 
 from smarthome.data_manifests import SmarthomeError
-from smarthome.preprocess.catalog.protocols import duplicates_in_test
 from smarthome.preprocess.catalog.recordings import Catalog, Recording
+from smarthome.preprocess.catalog.sharing import Provenance, duplicates_in_test, shared_with_test
 from smarthome.preprocess.io.errors import errors_about
 from smarthome.preprocess.io.progress import progress_bar
 from smarthome.preprocess.shards.workers import Workers
 from smarthome.preprocess.stages.skeletons import SkeletonStage
 
-from .records import PARTS, digest
+from .records import PARTS
 from .timing import frames_in, overruns
 from .video import decoding
 
@@ -24,7 +24,7 @@ _RECORDINGS_PER_TASK = 128
 class _Findings:
     unreadable: list[str] = field(default_factory=list)
     flags: dict[str, list[str]] = field(default_factory=dict)  # by clip
-    contents: dict[str, list[str]] = field(default_factory=dict)
+    provenances: dict[str, Provenance] = field(default_factory=dict)  # by clip
 
 
 def audit(catalog: Catalog, workers: Workers, decode: bool = False) -> dict[str, Any]:
@@ -39,7 +39,7 @@ def audit(catalog: Catalog, workers: Workers, decode: bool = False) -> dict[str,
         for found in workers.map(partial(_inspect, stage, decode), tasks):
             findings.unreadable += found.unreadable
             findings.flags |= found.flags
-            findings.contents |= found.contents
+            findings.provenances |= found.provenances
             progress.update()
 
     clips = [clip for recording in recordings for clip in recording.clips]
@@ -50,10 +50,14 @@ def audit(catalog: Catalog, workers: Workers, decode: bool = False) -> dict[str,
     protocols = {}
     for name, protocol in catalog.dataset.protocols.items():
         counts = Counter(clip.parts.get(name) for clip in clips)
-        pairs = duplicates_in_test(clips, findings.contents, name)
+        pairs = duplicates_in_test(clips, findings.provenances, name)
+        shared = shared_with_test(clips, findings.provenances, name)
         protocols[name] = {part: counts[part] for part in PARTS} | {
-            "duplicates_in_test": len({test for _, test in pairs}),
+            "duplicates_in_test": len(pairs),
             "duplicate_pairs": pairs,
+            "shared_subjects": shared.subjects,
+            "shared_recordings": shared.recordings,
+            "caveat": protocol.caveat,
             "published": protocol.counts,
             "missing": {part: count - counts[part] for part, count in protocol.counts.items() if count > counts[part]},
             "unavailable": protocol.unavailable,
@@ -73,6 +77,8 @@ def audit(catalog: Catalog, workers: Workers, decode: bool = False) -> dict[str,
         },
         "without_video": sorted(set(with_skeleton) - set(with_video)) if with_video else [],
         "without_skeleton": sorted(set(with_video) - set(with_skeleton)) if with_skeleton else [],
+        "only_labelled": catalog.only_labelled,
+        "left_out": catalog.left_out,
         "unreadable": sorted(findings.unreadable),
         "empty": flagged.pop("empty", []),
         "implausible": dict(flagged),
@@ -84,26 +90,29 @@ def _inspect(stage: SkeletonStage | None, decode: bool, recordings: list[Recordi
     findings = _Findings()
     for recording in recordings:
         spans = {clip.id: (clip.start_s, clip.end_s) for clip in recording.clips}
-        findings.contents |= {name: [] for name in spans}
+        recording_digests: list[str] = []
+        findings.provenances |= {name: Provenance(recording.id, recording_digests) for name in spans}
         try:
             if recording.skeleton and stage:
                 prepared = stage.prepare(recording)
+                whole = prepared.facts()
+                recording_digests.append(whole.content)
                 for name, span in spans.items():
-                    facts = prepared.facts(span)
+                    facts = prepared.facts(span) if recording.untrimmed else whole
                     findings.flags[name] = facts.flags
-                    findings.contents[name].append(facts.content)
+                    findings.provenances[name].clip_digests.append(facts.content)
         except SmarthomeError as error:
             findings.unreadable.append(str(error))
         try:
             if recording.video:
                 times_s, content = decoding.scan(recording.video)[0], recording.video.fingerprint().content
+                recording_digests.append(content)
                 for _ in decoding.read_frames(recording.video) if decode else ():
                     pass
                 for name, span in spans.items():
                     with errors_about(recording.video):
                         frames_in(times_s, span)
                     findings.flags[name] = sorted({*findings.flags.get(name, []), *overruns(times_s, span)})
-                    findings.contents[name].append(digest([content, span]))
         except SmarthomeError as error:
             findings.unreadable.append(str(error))
     return findings

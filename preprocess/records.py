@@ -42,6 +42,7 @@ class ProtocolInfo(msgspec.Struct, frozen=True):
     counts: dict[str, int] = {}  # clips in each part of the complete dataset
     published: list[Published] = []
     unavailable: str = ""  # why these files cannot be split this way
+    caveat: str = ""  # what must be said beside its figures
 
 
 class DatasetInfo(msgspec.Struct, frozen=True, kw_only=True):

@@ -66,6 +66,17 @@ def describe_sets(shards: Path, dataset: str) -> str:
     return "\n".join(map(describe_set, folders))
 
 
+def _leaks(protocol: dict[str, Any]) -> list[str]:
+    pairs = [f"{test} with {other}" for other, test in protocol["duplicate_pairs"]]
+    shared = {
+        "test clips share frames with training or validation": pairs,
+        "subjects are in test and in training or validation": protocol["shared_subjects"],
+        "recordings are in test and in training or validation": protocol["shared_recordings"],
+    }
+    remarks = [f"{len(items):,} {what}: {first_few(items)}" for what, items in shared.items() if items]
+    return remarks + [protocol["caveat"]] * bool(protocol["caveat"])
+
+
 def describe_audit(findings: dict[str, Any]) -> str:
     def beside(count: int, published: int | None) -> str:
         return f"{count:,}" + (f" of {published:,}" if published not in (None, count) else "")
@@ -74,7 +85,9 @@ def describe_audit(findings: dict[str, Any]) -> str:
         filter(None, [findings["dataset"], findings["skeleton_source"], "(synthetic)" * findings["synthetic"]])
     )
     protocols: list[list[object]] = [["protocol", *PARTS, "duplicates in test", ""]]
+    leaks = []
     for name, found in findings["protocols"].items():
+        leaks += [f"{name}: {remark}" for remark in _leaks(found)]
         counts = [beside(found[part], found["published"].get(part)) for part in PARTS]
         state = found["unavailable"] or ("incomplete" if found["missing"] else "")
         protocols.append([name, *counts, found["duplicates_in_test"], state])
@@ -87,6 +100,8 @@ def describe_audit(findings: dict[str, Any]) -> str:
         **{f"implausible ({meanings[flag]})": ids for flag, ids in findings["implausible"].items()},
     }
     lines = [f"{len(ids):,} clips {problem}: {first_few(ids)}" for problem, ids in problems.items() if ids]
+    for key, problem in (("only_labelled", "recordings with labels, but no file"), ("left_out", "files left out")):
+        lines += [f"{len(findings[key]):,} {problem}: {first_few(findings[key])}"] * bool(findings[key])
     if findings["unreadable"]:
         lines.append(
             f"{len(findings['unreadable']):,} unreadable files:\n  " + first_few(findings["unreadable"], 20, "\n  ")
@@ -94,7 +109,7 @@ def describe_audit(findings: dict[str, Any]) -> str:
     return "\n\n".join(
         [
             "{}: {clips:,} clips, {skeletons:,} skeleton files, {videos:,} videos".format(title, **findings),
-            aligned(protocols),
+            "\n".join([aligned(protocols), *leaks]),
             aligned([["class", "clips"], *classes]),
             "\n".join(lines) or "Every file is readable, paired and plausible.",
         ]

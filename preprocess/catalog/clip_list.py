@@ -1,6 +1,5 @@
 """The catalog of a user's own clips, from a CSV list."""
 
-import math
 import os
 import re
 import unicodedata
@@ -13,12 +12,14 @@ from smarthome.preprocess.io.errors import errors_about, first_few
 from smarthome.preprocess.io.sources import Source
 from smarthome.preprocess.io.tables import Table, column_key, label_key, read_table
 from smarthome.preprocess.records import PARTS, ClipInfo, DatasetInfo, ProtocolInfo, digest
+from smarthome.preprocess.timing import WHOLE, Span
 
 from .protocols import hold_out_subjects
 from .recordings import SYNTHETIC_MARKER, Catalog, Recording, listing_of, number_or_text
+from .spans import parse_span
 
 COLUMNS = ("label", "video", "skeleton", "id", "subject", "camera", "start_s", "end_s", "split")
-_PART_NAMES = {part: part for part in PARTS} | {
+PART_NAMES = {part: part for part in PARTS} | {
     "training": "train",
     "validation": "val",
     "valid": "val",
@@ -37,7 +38,7 @@ class _Row:
     cells: dict[str, str]
     video: Path | None
     skeleton: Path | None
-    span: tuple[float | None, float | None]
+    span: Span
 
     @property
     def file(self) -> Path:
@@ -45,7 +46,7 @@ class _Row:
 
     @property
     def is_segment(self) -> bool:
-        return self.span != (None, None)
+        return self.span != WHOLE
 
 
 def read_clip_list(path: Path) -> Catalog:
@@ -57,7 +58,10 @@ def read_clip_list(path: Path) -> Catalog:
         if not rows:
             raise SmarthomeError("lists no clips")
         for column in ("label", "subject", "camera"):
-            _unify_spellings(rows, column, notes)
+            spelling = unified_spellings([row.cells.get(column, "") for row in rows], column, notes)
+            for row in rows:
+                row.cells[column] = spelling[row.cells.get(column, "")]
+        _check_spans(rows, notes)
         recordings, protocols = _recordings(rows, folder)
     dataset = DatasetInfo(
         name=path.stem,
@@ -92,13 +96,10 @@ def _parse_row(line: int, cells: dict[str, str], folder: Path, delimiter: str) -
         if not cells["label"] or not (video or skeleton):
             raise SmarthomeError("needs a label, and a video or a skeleton")
         if split := cells.get("split"):
-            if split.lower() not in _PART_NAMES:
+            if split.lower() not in PART_NAMES:
                 raise SmarthomeError(f"split is {split!r}; use train, val or test")
-            cells["split"] = _PART_NAMES[split.lower()]
-        start, end = (_seconds(column, cells.get(column, ""), delimiter) for column in ("start_s", "end_s"))
-        if end is not None and end <= (start or 0):
-            raise SmarthomeError("end_s is not after start_s")
-        return _Row(line, cells, video, skeleton, (start, end))
+            cells["split"] = PART_NAMES[split.lower()]
+        return _Row(line, cells, video, skeleton, parse_span(cells, delimiter))
 
 
 def _file(cell: str, folder: Path) -> Path | None:
@@ -110,30 +111,33 @@ def _file(cell: str, folder: Path) -> Path | None:
     return next((path for path in paths if path.exists()), paths[0])
 
 
-def _seconds(column: str, cell: str, delimiter: str) -> float | None:
-    if not cell:
-        return None
-    ambiguous = delimiter == "," and re.fullmatch(r"\d{1,3},\d{3}", cell)
-    try:
-        seconds = math.nan if ambiguous else float(cell.replace(",", "."))
-    except ValueError:
-        seconds = math.nan
-    if not 0 <= seconds < math.inf:
-        raise SmarthomeError(f"{column} is {cell!r}; write seconds as a plain number, such as 12.5")
-    return seconds
-
-
-def _unify_spellings(rows: list[_Row], column: str, notes: list[str]) -> None:
+def unified_spellings(cells: list[str], what: str, notes: list[str]) -> dict[str, str]:
+    """For each cell, the commonest spelling among those that mean the same."""
     spellings: dict[str, Counter[str]] = defaultdict(Counter)
-    for row in rows:
-        cell = row.cells.get(column, "")
-        spellings[label_key(cell)][" ".join(unicodedata.normalize("NFC", cell).split())] += 1
+    keys = {cell: label_key(cell) for cell in set(cells)}
+    for cell in cells:
+        spellings[keys[cell]][" ".join(unicodedata.normalize("NFC", cell).split())] += 1
     chosen = {key: max(sorted(seen), key=seen.__getitem__) for key, seen in spellings.items()}
     for key, seen in spellings.items():
         if len(seen) > 1:
-            notes.append(f"Read the {column}s {', '.join(map(repr, seen))} as one, {chosen[key]!r}")
+            notes.append(f"Read the {what}s {', '.join(map(repr, seen))} as one, {chosen[key]!r}")
+    return {cell: chosen[key] for cell, key in keys.items()}
+
+
+def _check_spans(rows: list[_Row], notes: list[str]) -> None:
+    first_with: dict[tuple[Path | None, Path | None, Span], _Row] = {}
+    rows_of = Counter(row.file for row in rows)
     for row in rows:
-        row.cells[column] = chosen[label_key(row.cells.get(column, ""))]
+        if row.is_segment and rows_of[row.file] > 1 and not row.cells.keys() >= {"start_s", "end_s"}:
+            raise SmarthomeError(f"line {row.line}: several segments of {row.file.name} need both start_s and end_s")
+        first = first_with.setdefault((row.video, row.skeleton, row.span), row)
+        if first.cells["label"] != row.cells["label"]:
+            a, b = first.cells["label"], row.cells["label"]
+            clash = f"lines {first.line} and {row.line} label the same frames {a!r} and {b!r}, but a clip has one class"
+            advice = f"Keep one row, or make it one row with a class of its own, such as '{a} and {b}'"
+            if first.cells.get("id", "") == row.cells.get("id", ""):
+                raise SmarthomeError(f"{clash}. {advice}")
+            notes.append(f"The list's {clash}. {advice}")  # under ids of their own, they were meant as two clips
 
 
 def _default_ids(rows: list[_Row], folder: Path) -> dict[Path, str]:
@@ -157,7 +161,7 @@ def _recordings(rows: list[_Row], folder: Path) -> tuple[list[Recording], dict[s
         suffix = f"@{start or 0:.10g}-{'end' if end is None else f'{end:.10g}'}" if row.is_segment else ""
         clip_id = row.cells.get("id") or names[row.file] + suffix
         if lines.setdefault(clip_id, row.line) != row.line:
-            raise SmarthomeError(f"lines {lines[clip_id]} and {row.line} are both the clip {clip_id}")
+            raise SmarthomeError(f"lines {lines[clip_id]} and {row.line} are both the clip {clip_id}; keep one")
         subject = subjects[row.line]
         parts = {"given": row.cells.get("split", ""), "cs": "" if subject is None else held_out[subject]}
         parts = {name: part for name, part in parts.items() if not protocols[name].unavailable}
@@ -166,7 +170,9 @@ def _recordings(rows: list[_Row], folder: Path) -> tuple[list[Recording], dict[s
         skeleton, video = (Source(file) if file else None for file in (row.skeleton, row.video))
         recording = recordings.setdefault(name, Recording(name, [], skeleton, video, row.is_segment, dict(parts)))
         if (recording.skeleton, recording.video, recording.untrimmed) != (skeleton, video, row.is_segment):
-            raise SmarthomeError(f"line {row.line}: every row of {name} must be a segment, and name the same files")
+            raise SmarthomeError(
+                f"line {row.line}: every row of {name} must have start_s and end_s, and name the same files"
+            )
         recording.clips.append(clip)
         for protocol in [key for key, part in recording.parts.items() if parts[key] != part]:
             del recording.parts[protocol]  # its segments lie on both sides of this split

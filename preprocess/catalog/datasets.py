@@ -5,9 +5,10 @@ from pathlib import Path
 
 from smarthome.preprocess.io.errors import log
 
+from .class_folders import folder_listing, read_class_folders
 from .clip_list import read_clip_list
 from .manifest_scan import scan_download
-from .recordings import Catalog, dataset_name, is_clip_list
+from .recordings import Catalog, dataset_name, is_class_folders, is_clip_list, listing_of
 
 
 def open_catalog(
@@ -22,8 +23,17 @@ def open_catalog(
     dataset_name(dataset)
     if is_clip_list(dataset):
         catalog = read_clip_list(Path(dataset))
+    elif is_class_folders(dataset):
+        catalog = read_class_folders(Path(dataset))
     else:
         catalog = scan_download(dataset, data, source, skeletons, frame_rate)
     for note in catalog.notes:
         log.warning(note)
     return replace(catalog, layout=layout or catalog.layout, frame_rate=frame_rate or catalog.frame_rate)
+
+
+def has_changed(dataset: str, listing: str) -> bool:
+    """Whether the user's list, manifest or class folders differ from those that had this `DatasetInfo.listing`."""
+    if is_class_folders(dataset):
+        return Path(dataset).is_dir() and folder_listing(Path(dataset)) != listing
+    return listing_of(dataset) != listing

@@ -7,11 +7,12 @@ from pathlib import Path
 from smarthome.data_manifests import Manifest, SmarthomeError, load_manifest
 from smarthome.preprocess.io.errors import errors_about, first_few
 from smarthome.preprocess.io.sources import ZIP_ERRORS, Source, find_files, only_copy
+from smarthome.preprocess.io.tables import label_key
 from smarthome.preprocess.records import ClipInfo, DatasetInfo, ProtocolInfo
 
 from .protocols import Fields, apply_rules, read_list_file
 from .recordings import SYNTHETIC_MARKER, Catalog, Recording, listing_of, number_or_text
-from .segment_labels import LABEL_FORMATS, Segment, holds_labels
+from .segment_labels import LABEL_FORMATS, UTKINECT_LABELS, Segment, holds_labels
 
 Found = dict[str, list[Source]]  # every candidate file, by recording
 _LABELS_FPS = 30.0
@@ -36,10 +37,14 @@ def scan_download(dataset: str, root: Path, source: str | None, skeletons: bool,
     }
     release = _choose_release(manifest, releases, source, root) if skeletons else ""
     skeleton_files = releases.get(release, {})
-    names = sorted((videos.keys() | skeleton_files.keys()) - _unusable(manifest, by_name, notes))
+    left_out = _announce_unused(manifest, files, [videos, *releases.values()], skeletons, notes)
+    present = videos.keys() | skeleton_files.keys()
+    if unusable := sorted(present & _unusable(manifest, by_name, notes)):
+        notes.append(f"Left out {len(unusable):,} samples that the publishers call unusable: {first_few(unusable)}")
+    names = sorted(present - set(unusable))
     if not names and skeletons:
         raise SmarthomeError(
-            "\n".join([*damaged, f"{root}: no files of {manifest.name} here. Check --data and --dataset"])
+            "\n".join([*damaged, *notes, f"{root}: no files of {manifest.name} here. Check --data and --dataset"])
         )
 
     if manifest.label_format not in ("", *LABEL_FORMATS):
@@ -50,6 +55,8 @@ def scan_download(dataset: str, root: Path, source: str | None, skeletons: bool,
         names = list(labels)
     elif unlabelled := [name for name in names if not segments.get(name)]:
         notes.append(f"{len(unlabelled)} recordings have no labels: {first_few(unlabelled)}")
+    if only_labelled := sorted(set(segments or ()) - present) if skeletons else []:
+        notes.append(f"{len(only_labelled):,} recordings have labels, but no file: {first_few(only_labelled)}")
     parts, protocols = _protocols(manifest, {name: fields[name] for name in names}, by_name)
 
     def clip(name: str, clip_id: str, label: str, segment: Segment | None = None) -> ClipInfo:
@@ -89,6 +96,8 @@ def scan_download(dataset: str, root: Path, source: str | None, skeletons: bool,
         class_counts=manifest.class_counts,
         notes=notes,
         damaged_archives=damaged,
+        left_out=left_out,
+        only_labelled=only_labelled,
     )
 
 
@@ -123,14 +132,38 @@ def holds_boxes(file: Source) -> bool:
 
 
 def _match(manifest: Manifest, files: list[Source], suffixes: list[str], fields: dict[str, Fields]) -> Found:
-    pattern, found = re.compile(manifest.pattern), defaultdict(list)
+    found = defaultdict(list)
     for file in files:
         for suffix in suffixes:
-            if file.name.lower().endswith(suffix.lower()) and (match := pattern.fullmatch(file.name[: -len(suffix)])):
+            if file.name.lower().endswith(suffix.lower()) and (match := manifest.match(file.name[: -len(suffix)])):
                 name = match.groupdict().get("id") or match.group()
                 fields[name] = {k: v if k == "label" else number_or_text(v) for k, v in match.groupdict().items()}
                 found[name].append(file)
     return found
+
+
+def _announce_unused(
+    manifest: Manifest, files: list[Source], matched: list[Found], skeletons: bool, notes: list[str]
+) -> list[str]:
+    """Say what became of each other file with one of the dataset's suffixes. Returns those whose names do not fit."""
+    suffixes = manifest.video_suffixes + [s for found in manifest.skeleton_suffixes.values() for s in found] * skeletons
+    lists = [*manifest.unusable_lists, *(protocol.list_file for protocol in manifest.protocols.values())]
+    expected = {name.lower() for name in [*lists, UTKINECT_LABELS, SYNTHETIC_MARKER]}
+    used = {file for found in matched for copies in found.values() for file in copies}
+    misnamed, other_kinds = [], []
+    for file in files:
+        stems = [file.name[: -len(suffix)] for suffix in suffixes if file.name.lower().endswith(suffix.lower())]
+        if not stems or file in used or file.name.lower() in expected:
+            continue
+        if not any(map(manifest.match, stems)):
+            misnamed.append(file.name)
+        elif not (manifest.label_format and holds_labels(manifest, file)):
+            other_kinds.append(file)
+    if misnamed:
+        notes.append(f"Left out {len(misnamed):,} files that do not match {manifest.pattern}: {first_few(misnamed)}")
+    if other_kinds:
+        notes.append(f"Left out {len(other_kinds):,} depth videos or box files, such as {other_kinds[0]}")
+    return misnamed
 
 
 def _choose_release(manifest: Manifest, releases: dict[str, Found], source: str | None, root: Path) -> str:
@@ -157,9 +190,12 @@ def _unusable(manifest: Manifest, by_name: dict[str, Source], notes: list[str]) 
 
 def _labels(manifest: Manifest, fields: dict[str, Fields], notes: list[str]) -> dict[str, str]:
     labels, outside = {}, Counter[str]()
+    by_key = {label_key(name): name for name in manifest.classes}
     for name, values in fields.items():
         action = values.get("action")
         label = manifest.class_of(action) if isinstance(action, int) else values.get("label")
+        if isinstance(label, str) and label not in manifest.classes:
+            label = by_key.get(label_key(label), label)
         if label in manifest.classes:
             labels[name] = str(label)
         else:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from smarthome.data_manifests import Protocol, SmarthomeError
 from smarthome.preprocess.io.sources import Source
-from smarthome.preprocess.records import ClipInfo, digest
+from smarthome.preprocess.records import digest
 
 from .recordings import number_or_text
 
@@ -31,8 +31,9 @@ def apply_rules(protocol: Protocol, recordings: Mapping[str, Fields]) -> dict[st
 
 
 def _is_among(value: int | str | None, listed: list[int | str]) -> bool:
-    """TOML has no number 08, so a user writes "08"."""
-    return value in listed or value in (number_or_text(item) for item in listed if isinstance(item, str))
+    """TOML has no number 08, so a user writes "08". File names are matched whatever their case, and so are rules."""
+    spelt = number_or_text(value.casefold()) if isinstance(value, str) else value
+    return spelt in listed or spelt in (number_or_text(item.casefold()) for item in listed if isinstance(item, str))
 
 
 def read_list_file(source: Source) -> dict[str, str]:
@@ -59,15 +60,15 @@ def hold_out_subjects(subjects: Iterable[int | str]) -> dict[int | str, str]:
     return dict(zip(order, ["test"] * test + ["val"] * val + ["train"] * len(order)))
 
 
-def duplicates_in_test(clips: list[ClipInfo], contents: dict[str, list[str]], protocol: str) -> list[tuple[str, str]]:
-    """Pairs of a clip that the model learns from, or is chosen by, and a test clip with identical data."""
-    seen = defaultdict(list)
-    for clip in clips:
-        if clip.parts.get(protocol) in ("train", "val"):
-            for content in filter(None, contents.get(clip.id, [])):
-                seen[content].append(clip.id)
-    tests = [clip.id for clip in clips if clip.parts.get(protocol) == "test"]
-    return sorted({(seen[content][0], test) for test in tests for content in contents.get(test, []) if content in seen})
+def hold_out_clips(labels: Mapping[str, str]) -> dict[str, str]:
+    """Of each class's clips, a fifth test and, given six or more, a tenth validate. The draw never varies."""
+    by_class, parts = defaultdict(list), dict[str, str]()
+    for name in _shuffled(labels):
+        by_class[labels[name]].append(name)
+    for names in by_class.values():
+        test = max(1, round(len(names) / 5)) if len(names) > 1 else 0
+        parts |= zip(names, ["test"] * test + ["val"] * round(len(names) / 10) + ["train"] * len(names))
+    return parts
 
 
 def _shuffled(names: Iterable) -> list:

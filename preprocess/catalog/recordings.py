@@ -1,5 +1,6 @@
 """A dataset as it lies on disk: its recordings, their files and their clips."""
 
+import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,6 +10,8 @@ from smarthome.preprocess.io.sources import Source
 from smarthome.preprocess.records import ClipInfo, DatasetInfo
 
 SYNTHETIC_MARKER = "SYNTHETIC.txt"
+DATASET_FORMS = f"{', '.join(DATASETS)}, a .csv clip list, a .toml manifest, or a folder with a folder for each class"
+SKELETON_SUFFIXES = (".json", ".skeleton", ".txt", ".mat", ".npy")
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,8 @@ class Catalog:
     class_counts: dict[str, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     damaged_archives: list[str] = field(default_factory=list)  # each with its cause
+    left_out: list[str] = field(default_factory=list)  # files that might have been meant as clips
+    only_labelled: list[str] = field(default_factory=list)  # recordings that have labels, but no file
 
     def with_video(self) -> list[Recording]:
         recordings = [recording for recording in self.recordings if recording.video]
@@ -45,13 +50,22 @@ def is_clip_list(dataset: str) -> bool:
     return dataset.lower().endswith(".csv")
 
 
+def is_class_folders(dataset: str) -> bool:
+    """A path counts even if the folder is not there, since shards often travel without their sources."""
+    if dataset in DATASETS or dataset.lower().endswith((".csv", ".toml")) or Path(dataset).is_file():
+        return False
+    return Path(dataset).is_dir() or "/" in dataset or os.sep in dataset
+
+
 def dataset_name(dataset: str) -> str:
     """The name under which `--dataset` is stored."""
     if is_clip_list(dataset):
         return Path(dataset).stem
+    if is_class_folders(dataset):
+        return Path(os.path.normpath(Path(dataset).absolute())).name
     if dataset in DATASETS or dataset.lower().endswith(".toml"):
         return load_manifest(dataset).name
-    raise SmarthomeError(f"{dataset}: unknown dataset. Use {', '.join(DATASETS)}, a .csv clip list or a .toml manifest")
+    raise SmarthomeError(f"{dataset}: unknown dataset. Use {DATASET_FORMS}")
 
 
 def listing_of(dataset: str) -> str:

@@ -9,6 +9,8 @@ from smarthome.data_manifests import Manifest, SmarthomeError
 from smarthome.preprocess.io.errors import errors_about, first_few
 from smarthome.preprocess.io.sources import ZIP_ERRORS, Source, only_copy
 
+UTKINECT_LABELS = "actionLabel.txt"
+
 
 class Segment(NamedTuple):
     number: int  # its place in the recording's labels
@@ -23,7 +25,7 @@ Segments = dict[str, list[Segment]]
 def holds_labels(manifest: Manifest, file: Source) -> bool:
     """PKU-MMD's label and skeleton files have the same names; only a label file has short lines."""
     stem, _, suffix = file.name.rpartition(".")
-    if suffix.lower() not in ("txt", "label") or not re.fullmatch(manifest.pattern, stem):
+    if suffix.lower() not in ("txt", "label") or not manifest.match(stem):
         return False
     with errors_about(file, *ZIP_ERRORS), file.open() as content:
         head = content.read(64)
@@ -50,7 +52,7 @@ def _read_pku(manifest: Manifest, files: list[Source], notes: list[str]) -> Segm
 
 
 def _read_utkinect(manifest: Manifest, files: list[Source], notes: list[str]) -> Segments:
-    copies = [file for file in files if file.name.lower() == "actionlabel.txt"]
+    copies = [file for file in files if file.name.lower() == UTKINECT_LABELS.lower()]
     if not copies:
         raise SmarthomeError("actionLabel.txt: not found in the data folder")
     file, segments, name = only_copy(copies), defaultdict[str, list[Segment]](list), ""

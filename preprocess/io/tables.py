@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from smarthome.data_manifests import SmarthomeError
 from .errors import errors_about
 from .sources import Source
 
+_STOPS = ".,;:\u3002"
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
 
@@ -32,8 +34,15 @@ def column_key(name: str) -> str:
 
 
 def label_key(label: str) -> str:
-    """Equal for labels that differ only in case, spaces, invisible characters or Unicode form."""
-    return "".join(filter(str.isprintable, unicodedata.normalize("NFKC", label).casefold())).replace(" ", "")
+    """Equal for one label as it is typed in different ways. C and C++, or 1.5 and 15, stay apart.
+
+    What does not count: case, spaces, invisible characters, Unicode form, quotes around it, a stop or comma after it,
+    a hyphen or underscore between its words, and the .0 that a spreadsheet adds to a number.
+    """
+    text = "".join(filter(str.isprintable, unicodedata.normalize("NFKC", label).casefold())).replace(" ", "")
+    key = re.sub(r"^[\"'\u201c\u2018](.+)[\"'\u201d\u2019]$", r"\1", text.rstrip(_STOPS)).rstrip(_STOPS)
+    key = re.sub(r"(?<=[^\W\d_])[-_\u2010-\u2014](?=[^\W\d_])", "", key)
+    return re.sub(r"^(\d+)[.,]0+$", r"\1", key) or text
 
 
 def read_table(path: Path, required: Sequence[str]) -> Table:

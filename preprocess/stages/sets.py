@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from smarthome.data_manifests import SmarthomeError
-from smarthome.preprocess.catalog.recordings import dataset_name, listing_of
+from smarthome.preprocess.catalog.datasets import has_changed
+from smarthome.preprocess.catalog.recordings import dataset_name
 from smarthome.preprocess.io.errors import first_few
 from smarthome.preprocess.io.sources import Source
 from smarthome.preprocess.records import Record
@@ -40,7 +41,7 @@ def choose_set(shards: Path, dataset: str, stage: str, named: str | None, prefer
 
 def open_complete_set(shards: Path, dataset: str, stage: str, named: str | None, preferred: str) -> ShardSet[Any]:
     clips = open_shards(choose_set(shards, dataset, stage, named, preferred))
-    if clips.header.dataset.listing != listing_of(dataset):
+    if has_changed(dataset, clips.header.dataset.listing):
         raise SmarthomeError(
             f"{dataset}: has changed since {clips.folder} was prepared. Repeat the command that prepared it"
         )

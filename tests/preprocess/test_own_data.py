@@ -33,6 +33,7 @@ def listed(content):
         CLEAN.replace("label,video", " Label , VIDEO ").replace("start_s", "Start s"),
         "My clips,,\n\n" + CLEAN.replace("\n", ",,\n,,,,\n"),
         CLEAN.replace("/", "\\"),
+        CLEAN.replace("0.5,2", "0:00.5,00:00:02").replace("3.25", '"0:03,25"'),
         CLEAN.replace("mp4,1,", "mp4,1.0,"),
         CLEAN.replace("Café", '" Cafe\u0301 "'),
     ],
@@ -50,8 +51,14 @@ def test_a_list_as_spreadsheets_save_it_reads_as_the_clean_one(content):
         (CLEAN.replace("label", "class"), "no header line with the columns label"),
         (CLEAN.replace("start_s", "start"), "name it start_s"),
         (CLEAN.replace("end_s", "End time"), "name it end_s"),
-        (CLEAN.replace("3.25", "0:03"), "line 3: end_s"),
+        (CLEAN.replace("3.25", "0:61"), "line 3: end_s"),
         (CLEAN.replace("3.25", "0.5"), "line 3: end_s is not after"),
+        (CLEAN.replace("3.25", ""), "line 3: end_s is blank"),
+        (CLEAN.replace("0.5", ""), "line 2: start_s is blank"),
+        (CLEAN.replace("1,3.25", "1.15741E-05,3.76157E-05"), "line 3: .*fractions of a day"),
+        (CLEAN.replace("1,3.25", "0.000694444,0.000752315"), "line 3: .*fractions of a day"),
+        ("label,video,start_s\na,a.mp4,0\nb,a.mp4,5\n", "need both start_s and end_s"),
+        (CLEAN + "Read,vidéos/b.mp4,2,1,3.25\n", "lines 3 and 4 label the same .*Keep one row.*'Sit down and Read'"),
         (CLEAN.replace("Sit down", "Sit, down"), "line 3 has more cells"),
         (CLEAN.replace("Café", ""), "line 2: needs a label"),
         ("label,video\na,a.mp4\nb,a.mp4\n", "lines 2 and 3"),
@@ -66,6 +73,18 @@ def test_a_list_that_cannot_be_trusted_names_the_cause(content, cause):
 def test_labels_that_differ_in_case_or_spaces_are_one_class_and_it_is_said():
     catalog = listed("label,video\nSit down,a.mp4\nsit  Down,b.mp4\nSit down,c.mp4\n")
     assert catalog.dataset.classes == ["Sit down"] and "as one" in catalog.notes[0]
+
+
+def test_stray_punctuation_makes_no_class_but_meaningful_punctuation_does():
+    same = ["clap", "clap", "clap.", "Clap;", "“clap”", "sit down", "sit down", "sit_down", "sit-down", "2", "2.0"]
+    apart = ["C", "C++", "1.5", "15", "1-5", "fall", "fall?"]
+    catalog = listed("\n".join(["label,video", *(f"{label},{n}.mp4" for n, label in enumerate(same + apart))]))
+    assert catalog.dataset.classes == sorted(["clap", "sit down", "2", *apart])
+
+
+def test_times_may_be_typed_as_a_player_shows_them():
+    (recording,) = listed("label,video,start_s,end_s\na,a.mp4,0:01.8,00:01:23.5\nb,a.mp4,1:02:03,end\n").recordings
+    assert [(clip.start_s, clip.end_s) for clip in recording.clips] == [(1.8, 83.5), (3723, None)]
 
 
 def test_ids_are_paths_only_where_stems_collide():
@@ -147,6 +166,23 @@ def test_a_users_manifest_goes_through_preparation_and_training():
     )
     prep("skeletons", "--rotate", "--dataset", "lab.toml")
     assert "(2 clips)" in train_tiny("stgcn", "--dataset", "lab.toml", "--split", "cs").stdout
+
+
+def test_a_manifest_reads_names_in_any_case_and_names_the_files_that_it_leaves_out():
+    Path("data").mkdir()
+    for name in ("walk_ann", "Walk_Bo", "walk_ann (1)"):
+        np.save(f"data/{name}.npy", body(seed=len(name)))
+    Path("lab.toml").write_text(
+        'name = "lab"\npattern = "(?P<label>[a-z]+)_(?P<subject>[a-z]+)"\nclasses = ["walk"]\nlayout = "kinect25"\n'
+        'skeleton_suffixes = { only = [".npy"] }\n[protocols.cs]\ntrain = {}\ntest.subject = ["bo"]\n'
+    )
+    assert "walk_ann (1).npy" in prep("skeletons", "--dataset", "lab.toml").stderr
+    clips = open_shards("shards/lab/skeletons/raw")
+    assert {name: (clip.label, clip.info.parts["cs"]) for name, clip in clips.items()} == {
+        "walk_ann": ("walk", "train"),
+        "Walk_Bo": ("walk", "test"),
+    }
+    assert "1 files left out: walk_ann (1).npy" in prep("check", "--dataset", "lab.toml").stdout
 
 
 def test_check_names_each_kind_of_problem():

@@ -73,6 +73,14 @@ def test_pku_follows_its_split_files_and_offers_each_view(untrimmed):
     assert "cross-view.txt" in catalog.dataset.protocols["xview"].unavailable
 
 
+def test_check_names_a_recording_that_has_labels_but_no_file(untrimmed):
+    shutil.copytree(untrimmed.data, "data")
+    assert "Every file is" in prep("check", "--dataset", "pku-mmd").stdout
+    Path("data/label/0099-L.txt").write_text("8,10,50,2\n")
+    report = prep("check", "--dataset", "pku-mmd").stdout
+    assert "with labels, but no file: 0099-L" in report and "Every file is" not in report
+
+
 def test_score_gives_the_papers_figures_from_its_confusion_matrices(real):
     rows = list(csv.DictReader((real / "smarthome/confusion/published.csv").read_text().splitlines()))
     assert len(rows) == 6

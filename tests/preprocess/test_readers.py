@@ -148,7 +148,6 @@ class Trap:
         (b"2\n0\n", "ends after 1 of its 2"),
         (saved(np.save, np.array([Trap()])), "not numbers"),
         (saved(np.save, np.ones((4, 25))), "shape"),
-        (saved(np.save, np.ones((4, 17, 3)) * [300, 200, 0.9]), "pixels with a score"),
         (saved(np.save, np.ones((4, 25, 3)))[:-8], "truncated"),
         (pickle.dumps(Trap()), "not a skeleton file"),
     ],

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from smarthome.data_manifests import SmarthomeError
-from smarthome.preprocess.catalog.protocols import duplicates_in_test
+from smarthome.preprocess.catalog.sharing import Provenance, Shared, duplicates_in_test, shared_with_test
 from smarthome.preprocess.io.errors import first_few
 from smarthome.preprocess.records import PARTS, ClipInfo, DatasetInfo, digest
 from smarthome.preprocess.shards.reader import ShardSet
 
 from .modalities import modality_named
-from .modalities.base import Clips, Shape, facts_of
+from .modalities.base import Clips, Shape
 
 
 @dataclass(frozen=True)
@@ -54,17 +54,31 @@ class Split:
         listed = [(clip.id, clip.label, clip.parts[self.protocol], clip.start_s, clip.end_s) for clip in self.clips]
         return digest([listed, [self.sets[name].content_digest(ids) for name in leading_first(self.sets)]])
 
+    @cached_property
+    def _provenances(self) -> dict[str, Provenance]:
+        found: dict[str, Provenance] = {}
+        for clips in self.sets.values():
+            for clip in (clip for clip in self.clips if clip.id in clips):
+                record = clips[clip.id].record
+                provenance = found.setdefault(clip.id, Provenance(record.id))
+                # A set that stores only clips knows their recording by its file.
+                whole = record.sources[0] if clips[clip.id].stored_by_clip else record.facts[record.id]
+                provenance.recording_digests.append(whole.content)
+                provenance.clip_digests.append(record.facts_of(clip.id).content)
+        return found
+
     def duplicates(self) -> set[str]:
-        """Test clips whose data also occurs in training or validation."""
-        contents = {
-            clip.id: [facts_of(stored, clip.id).content for stored in self.sets.values() if clip.id in stored]
-            for clip in self.clips
-        }
-        return {test for _, test in duplicates_in_test(self.clips, contents, self.protocol)}
+        """Test clips that share frames with training or validation."""
+        return {test for _, test in duplicates_in_test(self.clips, self._provenances, self.protocol)}
+
+    def shared(self) -> Shared:
+        """The subjects and recordings that are in the test part, and in training or validation too."""
+        return shared_with_test(self.clips, self._provenances, self.protocol)
 
     def caveats(self) -> list[str]:
         """What must be said beside any figure from these clips."""
         notes = ["The data is synthetic."] if self.dataset.synthetic else []
+        notes += filter(None, [self.dataset.protocols[self.protocol].caveat])
         expected = self.dataset.protocols[self.protocol].counts
         if differing := [
             f"{part} has {len(self.parts[part]):,} of {count:,}"

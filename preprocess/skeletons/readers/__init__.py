@@ -15,7 +15,7 @@ from smarthome.preprocess.io.errors import errors_about
 from smarthome.preprocess.io.sources import Source
 from smarthome.preprocess.skeletons.schema import Skeleton
 
-from . import arrays, lcrnet, ntu, text_rows
+from . import arrays, lcrnet, npy, ntu, text_rows
 
 
 @dataclass(frozen=True)
@@ -33,9 +33,8 @@ FORMATS = {
     "utkinect": Format(text_rows.read_utkinect, "kinect20", 60),
     "nucla": Format(arrays.read_nucla, "kinect20", 30),
     "utd": Format(arrays.read_utd, "kinect20-utd", 30),
-    "npy": Format(arrays.read_npy),
+    "npy": Format(npy.read),
 }
-SUFFIXES = (".json", ".skeleton", ".txt", ".mat", ".npy")
 ASSUMED_FPS = 30.0
 
 

@@ -1,11 +1,7 @@
-"""Formats that hold one plain array: NumPy, N-UCLA's JSON and UTD-MHAD's MATLAB files."""
+"""Datasets whose files hold one plain array: N-UCLA's JSON and UTD-MHAD's MATLAB files."""
 
-import io
-import math
 import struct
-import tokenize
 import zlib
-from dataclasses import replace
 
 import msgspec
 import numpy as np
@@ -13,43 +9,6 @@ import numpy as np
 from smarthome.data_manifests import SmarthomeError
 from smarthome.preprocess.io import limits
 from smarthome.preprocess.skeletons.schema import Skeleton, from_observations
-
-_NPY_HEADER_BYTES = 1 << 16
-
-
-def read_npy(data: bytes, frame_rate: float) -> Skeleton:
-    joints = np.require(_load_npy(data), requirements="W")
-    if joints.ndim not in (3, 4) or joints.shape[-1] not in (2, 3) or 0 in joints.shape[1:]:
-        raise SmarthomeError(f"its shape is {joints.shape}; expected frames x joints x 2 or 3")
-    joints = joints if joints.ndim == 4 else joints[:, None]
-    limits.refuse_above(joints.shape[1], limits.BODIES_PER_FRAME, "persons")
-    times_s = np.arange(len(joints)) / frame_rate
-    if joints.shape[-1] == 3:
-        some = joints[:: len(joints) // 1000 + 1]
-        third, reach = np.nan_to_num(some[..., 2]), np.abs(np.nan_to_num(some[..., :2])).max(initial=0)
-        if reach > 20 and ((third >= 0) & (third <= 1)).all():
-            raise SmarthomeError("it looks like pixels with a score; save only x and y: array[..., :2]")
-        return from_observations(times_s, joints, copy=False)
-    joints = joints.astype(np.float32, copy=False)
-    joints[~joints.any(-1)] = np.nan  # pose estimators put a joint that they did not find at (0, 0)
-    skeleton = from_observations(times_s, joints, copy=False)
-    return replace(skeleton, joints_px=np.where(skeleton.confidence[..., None] > 0, skeleton.joints, np.nan))
-
-
-def _load_npy(data: bytes) -> np.ndarray:
-    """Not np.load, which allocates whatever the header claims before it looks at the data."""
-    file = io.BytesIO(data[:_NPY_HEADER_BYTES])
-    major, _ = np.lib.format.read_magic(file)
-    read_header = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
-    try:
-        shape, fortran, dtype = read_header(file)
-    except (SyntaxError, TypeError, tokenize.TokenError) as error:
-        raise SmarthomeError("its header is damaged") from error
-    if dtype.kind not in "fiu":
-        raise SmarthomeError(f"it holds {dtype} values, not numbers")
-    if min(shape, default=0) < 0 or math.prod(shape) * dtype.itemsize != len(data) - file.tell():
-        raise SmarthomeError(f"it is truncated or damaged: its data does not fill the shape {shape}")
-    return np.frombuffer(data, dtype, offset=file.tell()).reshape(shape, order="F" if fortran else "C")
 
 
 class _NuclaFile(msgspec.Struct):

@@ -1,0 +1,150 @@
+"""The catalog of a folder with a subfolder for each class, or with train, val and test folders that have those."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from smarthome.data_manifests import SmarthomeError
+from smarthome.preprocess.io.errors import errors_about, first_few
+from smarthome.preprocess.io.sources import IMAGE_SUFFIXES, RATE_FILE, Source, find_files
+from smarthome.preprocess.records import ClipInfo, DatasetInfo, ProtocolInfo, digest
+from smarthome.preprocess.video import containers
+
+from .clip_list import PART_NAMES, clip_id_of, unified_spellings
+from .manifest_scan import holds_boxes
+from .protocols import hold_out_clips
+from .recordings import SKELETON_SUFFIXES, SYNTHETIC_MARKER, Catalog, Recording, dataset_name
+
+_KINDS_OF_FILE = {"video", "videos", "rgb", "mp4", "frames", "skeleton", "skeletons", "poses", "json"}
+_BY_CLIP = (
+    "The split is drawn by clip, so the same people and rooms may be on both sides, and new ones may score lower. "
+    "To hold them out, use train and test folders, or a clip list with subjects."
+)
+
+
+@dataclass(frozen=True)
+class _File:
+    """A video, a folder of frames or a skeleton file."""
+
+    source: Source
+    is_video: bool
+    part: str  # empty without folders for the parts
+    label: str
+    place: str  # its path below the dataset's folder
+
+    @property
+    def stem(self) -> str:
+        return self.source.name if self.source.is_folder else clip_id_of(self.source.name)
+
+
+def read_class_folders(folder: Path) -> Catalog:
+    notes, (files, others) = list[str](), _find(folder)
+    with errors_about(folder):
+        if not files:
+            raise SmarthomeError("expected a folder for each class, with videos, folders of frames or skeletons in it")
+        if kinds := sorted({file.label for file in files if file.label.casefold() in _KINDS_OF_FILE}):
+            raise SmarthomeError(
+                f"its folder {kinds[0]} would become a class. Put the classes' own folders at the top, "
+                "or name a download with --dataset NAME --data FOLDER"
+            )
+        labels = unified_spellings([file.label for file in files], "folder", notes)
+        clips = _paired(files, labels)
+    if others:
+        notes.append(f"Left out {len(others):,} files that are not clips in a class's folder: {first_few(others)}")
+
+    if any(file.part == "train" for file in files) and any(file.part != "train" for file in files):
+        protocol, info, parts = "given", ProtocolInfo(), {path: pair[0].part for path, pair in clips.items()}
+    else:
+        protocol, info = "by-clip", ProtocolInfo(caveat=_BY_CLIP)
+        parts = hold_out_clips({path: labels[pair[0].label] for path, pair in clips.items()})
+    stems, recordings = Counter(pair[0].stem for pair in clips.values()), []
+    for path, pair in clips.items():
+        name, clip_parts = pair[0].stem if stems[pair[0].stem] == 1 else path, {protocol: parts[path]}
+        skeleton = next((file.source for file in pair if not file.is_video), None)
+        video = next((file.source for file in pair if file.is_video), None)
+        clip = ClipInfo(name, labels[pair[0].label], parts=clip_parts)
+        recordings.append(Recording(name, [clip], skeleton, video, parts=clip_parts))
+    dataset = DatasetInfo(
+        name=dataset_name(f"{folder}/"),
+        classes=sorted(set(labels.values())),
+        protocols={protocol: info},
+        synthetic=(folder / SYNTHETIC_MARKER).exists(),
+        listing=_listing(files),
+    )
+    recordings.sort(key=lambda recording: recording.id)
+    return Catalog(dataset=dataset, recordings=recordings, origin=folder, notes=notes, left_out=others)
+
+
+def folder_listing(folder: Path) -> str:
+    """Changes when a clip is added, removed, renamed or moved."""
+    return _listing(_find(folder)[0])
+
+
+def _listing(files: list[_File]) -> str:
+    return digest(sorted(file.place.encode(errors="surrogateescape") for file in files))
+
+
+def _find(folder: Path) -> tuple[list[_File], list[str]]:
+    """The files that belong to clips, and the paths of all others."""
+    root = folder.absolute()
+    found = list(_sources(root))
+    tops = {path.parts[0].casefold() for _, path in found if len(path.parts) > 1}
+    parts = {PART_NAMES.get(top) for top in tops}
+    has_parts = parts == {"train"} or len(parts - {None}) > 1  # a lone "train" or "test" among classes is a class
+    files, others = [], []
+    for source, path in found:
+        folders = list(path.parts[:-1])
+        part = PART_NAMES.get(folders.pop(0).casefold()) if has_parts and folders else ""
+        is_video = source.is_folder or containers.is_video(Path(root, path))
+        in_class = folders and part is not None and not folders[0].lower().endswith(".zip")
+        if in_class and (is_video or _holds_skeleton(source)):
+            files.append(_File(source, is_video, part or "", folders[0], path.as_posix()))
+        elif source.name not in (RATE_FILE, SYNTHETIC_MARKER):
+            others.append(path.as_posix())
+    return files, others
+
+
+def _sources(root: Path) -> Iterator[tuple[Source, Path]]:
+    """Each file with its path below `root`. A folder of frames stands in for its images."""
+    if not root.is_dir():
+        raise SmarthomeError(f"{root}: no such folder")
+    files = {source: Path(str(source)) for source in find_files(root)}
+    images = {path for source, path in files.items() if path.suffix.lower() in IMAGE_SUFFIXES and not source.member}
+    # Pictures beside videos, or beside further folders, are thumbnails.
+    mixed = {path.parent for path in files.values() if path.suffix.lower() in containers.SUFFIXES}
+    mixed |= {above for parent in {path.parent for path in files.values()} for above in parent.parents}
+    frame_folders = {path.parent for path in images} - mixed - {root}
+    yield from ((Source(folder), folder.relative_to(root)) for folder in sorted(frame_folders))
+    for source, path in files.items():
+        if path not in images or path.parent not in frame_folders:
+            yield source, path.relative_to(root)
+
+
+def _holds_skeleton(source: Source) -> bool:
+    """Notes, boxes and a run's own files have the suffixes of skeleton files too."""
+    suffix = Path(source.name).suffix.lower()
+    if suffix not in SKELETON_SUFFIXES or source.name in (RATE_FILE, "config.json", "metrics.json"):
+        return False
+    if suffix != ".txt":
+        return not holds_boxes(source)
+    with errors_about(source), source.open() as content:
+        return re.match(rb"\W*[\d\s.,eE+-]*$", content.read(64)) is not None
+
+
+def _paired(files: list[_File], labels: dict[str, str]) -> dict[str, list[_File]]:
+    """A clip's video and skeleton, by the clip's path. Within a class they pair by name, or else by folder too."""
+    namesakes = defaultdict(list)
+    for file in files:
+        namesakes[file.part, labels[file.label], file.stem].append(file)
+    clips = defaultdict(list)
+    for group in namesakes.values():
+        is_one_clip = len({file.is_video for file in group}) == len(group)
+        for file in group:
+            leading = group[0] if is_one_clip else file
+            clips[Path(leading.place).with_name(file.stem).as_posix()].append(file)
+    for pair in clips.values():
+        if len({file.is_video for file in pair}) < len(pair):
+            raise SmarthomeError(f"{first_few(file.place for file in pair)} are one clip; rename or remove one")
+    return clips

@@ -1,0 +1,95 @@
+"""What a protocol's test part has in common with the clips that a model learns from, or is chosen by."""
+
+import math
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from smarthome.preprocess.records import ClipInfo
+
+_TOUCHING_S = 1e-4  # a segment may end where the next one starts
+
+
+@dataclass
+class Provenance:
+    """Where a clip's frames come from. An empty digest, as of a skeleton file with nobody in it, matches nothing."""
+
+    recording: str
+    recording_digests: list[str] = field(default_factory=list)  # equal for one file under two names
+    clip_digests: list[str] = field(default_factory=list)  # equal for clips whose data is identical
+
+    def recording_keys(self) -> list[str]:
+        return [f"id:{self.recording}", *filter(None, self.recording_digests)]
+
+
+class Shared(NamedTuple):
+    subjects: list[int | str]
+    recordings: list[str]  # as the test part names them
+
+
+def duplicates_in_test(
+    clips: Sequence[ClipInfo], provenances: Mapping[str, Provenance], protocol: str
+) -> list[tuple[str, str]]:
+    """For each test clip that shares frames with training or validation: one such clip's id, and its own."""
+    learnt, tests = _sides(clips, protocol)
+    identical, by_recording = dict[str, str](), defaultdict(list)
+    for clip in learnt:
+        for digest in filter(None, provenances[clip.id].clip_digests):
+            identical.setdefault(digest, clip.id)
+        for key in provenances[clip.id].recording_keys():
+            by_recording[key].append(clip)
+    spans = {key: _Spans(found) for key, found in by_recording.items()}
+    pairs = []
+    for test in tests:
+        provenance = provenances[test.id]
+        partners = [identical.get(digest) for digest in provenance.clip_digests]
+        partners += [spans[key].overlapping(test) for key in provenance.recording_keys() if key in spans]
+        if partner := next(filter(None, partners), None):
+            pairs.append((partner, test.id))
+    return sorted(pairs)
+
+
+def shared_with_test(clips: Sequence[ClipInfo], provenances: Mapping[str, Provenance], protocol: str) -> Shared:
+    """The subjects and recordings that are in the test part, and in training or validation too."""
+    learnt, tests = _sides(clips, protocol)
+    subjects = {clip.subject for clip in learnt} & {clip.subject for clip in tests}
+    learnt_keys = {key for clip in learnt for key in provenances[clip.id].recording_keys()}
+    tested = [provenances[clip.id] for clip in tests]
+    return Shared(
+        subjects=sorted((subject for subject in subjects if subject is not None), key=lambda s: (type(s) is str, s)),
+        recordings=sorted({found.recording for found in tested if learnt_keys.intersection(found.recording_keys())}),
+    )
+
+
+def _sides(clips: Sequence[ClipInfo], protocol: str) -> tuple[list[ClipInfo], list[ClipInfo]]:
+    return (
+        [clip for clip in clips if clip.parts.get(protocol) in ("train", "val")],
+        [clip for clip in clips if clip.parts.get(protocol) == "test"],
+    )
+
+
+class _Spans:
+    """Clips of one recording, ordered so that a search among thousands of windows is quick."""
+
+    def __init__(self, clips: list[ClipInfo]) -> None:
+        clips = sorted(clips, key=_start_s)
+        self._starts_s = [_start_s(clip) for clip in clips]
+        self._latest_ending = clips[:1]  # of the first clip, of the first two, and so on
+        for clip in clips[1:]:
+            self._latest_ending.append(max(self._latest_ending[-1], clip, key=_end_s))
+
+    def overlapping(self, clip: ClipInfo) -> str | None:
+        started = bisect_left(self._starts_s, _end_s(clip) - _TOUCHING_S)
+        if started and _end_s(other := self._latest_ending[started - 1]) > _start_s(clip) + _TOUCHING_S:
+            return other.id
+        return None
+
+
+def _start_s(clip: ClipInfo) -> float:
+    return clip.start_s or 0.0
+
+
+def _end_s(clip: ClipInfo) -> float:
+    return math.inf if clip.end_s is None else clip.end_s

@@ -1,0 +1,138 @@
+"""NumPy arrays, which say nothing of their axes or units: each is read as it must be meant, or refused."""
+
+import io
+import math
+import tokenize
+from dataclasses import replace
+
+import numpy as np
+
+from smarthome.data_manifests import LAYOUTS, SmarthomeError
+from smarthome.preprocess.io import limits
+from smarthome.preprocess.skeletons.linking import link_persons, reorder
+from smarthome.preprocess.skeletons.schema import Skeleton, blocks_of, from_observations
+
+_HEADER_BYTES = 1 << 16
+_FRAMES_LOOKED_AT = 500
+_EXPECTED = "frames x joints x 2 or 3, or frames x persons x joints x 2 or 3"
+# Frames (t), persons (p), joints (j) and coordinates (c), as other tools save them.
+_OTHER_ORDERS = ("tcj", "ctj", "cjt", "jct", "jtc", "ctjp", "tjcp")
+_FEW_FRAMES = 8  # a shorter axis may as well count persons
+_PIXELS_BODY = 10  # no body is so many metres tall
+_HIGHEST_SCORE = 2.5  # heatmap peaks pass 1 a little, and COCO's visibility is 0, 1 or 2
+
+
+def read(data: bytes, frame_rate: float) -> Skeleton:
+    values = _frames_first(np.require(_load(data), requirements="W"))
+    limits.refuse_above(values.shape[1], limits.BODIES_PER_FRAME, "persons")
+    limits.refuse_above(len(values), limits.FRAMES, "frames")
+    values = values.astype(np.float32, copy=False)
+    joints, confidence = values, None
+    if _third_is_score(values):
+        joints, confidence = values[..., :2], _as_confidence(values[..., 2])
+    is_2d = joints.shape[-1] == 2
+    for block in blocks_of(joints) if is_2d else []:
+        # Pose estimators put a joint that they did not find at (0, 0), or give it no score.
+        missing = ~joints[block].any(-1) | (confidence is not None and confidence[block] == 0)
+        joints[block][missing] = np.nan
+    skeleton = from_observations(np.arange(len(joints)) / frame_rate, joints, confidence, copy=False)
+    order = link_persons(skeleton.joints, skeleton.confidence)
+    for array in (skeleton.joints, skeleton.confidence, skeleton.present):
+        reorder(array, order)
+    if not is_2d:
+        return skeleton
+    return replace(skeleton, joints_px=np.where(skeleton.confidence[..., None] > 0, skeleton.joints, np.nan))
+
+
+def _load(data: bytes) -> np.ndarray:
+    """Not np.load, which allocates whatever the header claims before it looks at the data."""
+    file = io.BytesIO(data[:_HEADER_BYTES])
+    major, _ = np.lib.format.read_magic(file)
+    read_header = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
+    try:
+        shape, fortran, dtype = read_header(file)
+    except (SyntaxError, TypeError, tokenize.TokenError) as error:
+        raise SmarthomeError("its header is damaged") from error
+    if dtype.kind not in "fiu":
+        raise SmarthomeError(f"it holds {dtype} values, not numbers")
+    if min(shape, default=0) < 0 or math.prod(shape) * dtype.itemsize != len(data) - file.tell():
+        raise SmarthomeError(f"it is truncated or damaged: its data does not fill the shape {shape}")
+    return np.frombuffer(data, dtype, offset=file.tell()).reshape(shape, order="F" if fortran else "C")
+
+
+def _frames_first(array: np.ndarray) -> np.ndarray:
+    """(frames, persons, joints, coordinates)"""
+    counts = {len(layout.joints) for layout in LAYOUTS.values()}
+
+    def fits(order: str) -> bool:
+        sizes = dict(zip(order, array.shape))
+        return len(order) == array.ndim and sizes["c"] in (2, 3) and sizes["j"] in counts and sizes.get("p", 1) < 5
+
+    unclear = SmarthomeError(f"its shape is {array.shape}, whose axis order is not clear; save it as {_EXPECTED}")
+    others = [order for order in _OTHER_ORDERS if fits(order)]
+    ends_rightly = array.ndim in (3, 4) and array.shape[-1] in (2, 3)
+    if 0 in array.shape[1:] or not (ends_rightly or others):
+        raise SmarthomeError(f"its shape is {array.shape}; expected {_EXPECTED}")
+    if others and not (ends_rightly and array.shape[-2] in counts):
+        if len(others) > 1:
+            raise unclear
+        order = others[0].ljust(4, "p")
+        return array.reshape((*array.shape, 1)[:4]).transpose([order.index(axis) for axis in "tpjc"])
+    if array.ndim == 3:
+        return array[:, None]
+    first, second = array.shape[:2]
+    if first >= second or not first:
+        return array
+    if array.shape[::3] == (3, 2) and second >= _FEW_FRAMES:
+        raise unclear  # three persons in 2D, or ST-GCN's xyz x frames x joints x two persons
+    # A body changes less from frame to frame than from person to person.
+    along_first, along_second = (_change(array[:_FEW_FRAMES, :_FRAMES_LOOKED_AT], axis) for axis in (0, 1))
+    if second >= _FEW_FRAMES if first == 1 else along_second < along_first / 2:
+        return array.swapaxes(0, 1)
+    if first > 1 and along_first <= along_second / 2 and second <= limits.BODIES_PER_FRAME:
+        return array
+    raise unclear
+
+
+def _change(array: np.ndarray, axis: int) -> float:
+    steps = np.abs(np.diff(np.nan_to_num(array.astype(np.float32)), axis=axis))
+    return float(steps.mean()) if steps.size else 0.0
+
+
+def _third_is_score(values: np.ndarray) -> bool:
+    """Whether it holds pixels with a score each. What is neither that, nor pixels, nor 3D, is refused."""
+    occupied = np.flatnonzero((np.abs(values[..., 0]) > 0).any((1, 2)))
+    some = values[occupied[:: len(occupied) // _FRAMES_LOOKED_AT + 1]]
+    some[~(np.isfinite(some).all(-1) & some[..., :2].any(-1))] = np.nan
+    points = some[np.isfinite(some[..., 0])]  # (observed joints, coordinates)
+    if not len(points):
+        return False
+    low, high = np.percentile(points[:, :2], [2, 98])
+    third = points[:, 2:]
+    in_unit_square = low >= -0.05 and high <= 1.1 and (np.abs(third).max(initial=0) <= 1.1 or (third % 1 == 0).all())
+    if in_unit_square or (not third.size and max(-low, high) <= 1.25):
+        raise SmarthomeError(
+            "its coordinates run from about 0 to 1, so the picture's shape is lost. "
+            "Multiply x by the picture's width and y by its height, and keep a third column only if it is a score"
+        )
+    body_size = np.nanmedian((np.fmax.reduce(some[..., :2], 2) - np.fmin.reduce(some[..., :2], 2)).max(-1))
+    if not third.size or body_size < _PIXELS_BODY:
+        return False
+    if third.min() >= -1 and third.max() <= _HIGHEST_SCORE:
+        return True
+    if low >= 0 and third.min() >= 0 and third.max() <= 100:
+        raise SmarthomeError(
+            f"x and y look like pixels, but the third column reaches {third.max():.3g}. "
+            "Scale it from 0 to 1 if it is a score, or save only x and y: array[..., :2]"
+        )
+    return False
+
+
+def _as_confidence(scores: np.ndarray) -> np.ndarray:
+    """From 0 to 1, in place."""
+    np.fmax(scores, 0, out=scores)
+    if not scores.any():
+        scores[:] = 1  # a column of zeros is only padding
+    elif scores.max() == 2:
+        scores /= 2  # COCO's visibility: 1 is a hidden joint, whose place is inferred
+    return np.fmin(scores, 1, out=scores)
