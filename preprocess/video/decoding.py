@@ -21,6 +21,8 @@ from .ledger import MOST_REORDERED, Damage, Decoded, Ledger
 from .opening import OpenVideo, open_file
 from .packets import whole_frame_test
 
+_DRAFT = {"skip_loop_filter": "all"}
+
 
 @dataclass(frozen=True)
 class Survey:
@@ -48,7 +50,7 @@ def read_frames(source: Source, draft: bool = False, damage: Damage | None = Non
 def decode(video: OpenVideo, draft: bool = False, damage: Damage | None = None) -> Iterator[Frame]:
     """`read_frames` for a container that is already open, such as a live stream. It never seeks."""
     if draft:
-        video.stream.codec_context.options = {"skip_loop_filter": "all"}
+        video.stream.codec_context.options = dict(_DRAFT)
     damage = damage or Damage()
     yield from _frames(_pictures(video), video.period_s, lambda first: _display_of(video, first), damage)
     damage.is_cut_off = video.is_cut_off
@@ -149,6 +151,7 @@ def _skim_file(source: Source) -> Survey | None:
         ledger, is_whole_frame, period_s = Ledger(video.stream), whole_frame_test(video.stream), video.period_s
         if video.is_cut_off:
             return None
+        video.stream.codec_context.options = dict(_DRAFT)
         for packet, stamp_s in video.packets():
             if stamp_s is None or packet.is_corrupt or not is_whole_frame(packet):
                 return None

@@ -6,6 +6,7 @@ from functools import cached_property
 import av
 import cv2
 import numpy as np
+from av.video.plane import VideoPlane
 from av.video.reformatter import VideoReformatter
 
 from .hdr import is_hdr, tone_mapped
@@ -91,7 +92,10 @@ class Frame:
         """Brightness only, averaged down by a whole factor."""
         display = self._display
         picture = self._in_standard_range
-        grey = self._plane(0) if self._is_plain() else display.convert(picture, "gray", display.shown_size)
+        if self._is_plain():
+            grey = _pixels_of(picture.planes[0])
+        else:
+            grey = display.convert(picture, "gray", display.shown_size)
         factor = max(1, min(max(grey.shape) // longer_side, *grey.shape))
         height, width = grey.shape[0] // factor, grey.shape[1] // factor
         grey = grey[: height * factor, : width * factor]
@@ -110,16 +114,13 @@ class Frame:
         same_size = (picture.width, picture.height) == self._display.shown_size
         return self._display.as_stored and same_size and picture.format.name in _PLANAR_420 and not is_hdr(picture)
 
-    def _plane(self, number: int) -> np.ndarray:
-        plane = self._picture.planes[number]
-        return np.frombuffer(memoryview(plane), np.uint8).reshape(-1, plane.line_size)[: plane.height, : plane.width]
-
     def _part(self, left: int, top: int, right: int, bottom: int) -> av.VideoFrame:
         part = av.VideoFrame(right - left, bottom - top, self._picture.format.name)
         part.colorspace, part.color_range = self._picture.colorspace, self._picture.color_range
-        target = Frame(self.index, self.time_s, part, self._display)
-        for number, scale in enumerate((1, 2, 2)):
-            target._plane(number)[:] = self._plane(number)[
-                top // scale : bottom // scale, left // scale : right // scale
-            ]
+        for target, plane, scale in zip(part.planes, self._picture.planes, (1, 2, 2)):
+            _pixels_of(target)[:] = _pixels_of(plane)[top // scale : bottom // scale, left // scale : right // scale]
         return part
+
+
+def _pixels_of(plane: VideoPlane) -> np.ndarray:
+    return np.ndarray((plane.height, plane.width), np.uint8, memoryview(plane), strides=(plane.line_size, 1))

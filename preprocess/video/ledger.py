@@ -83,11 +83,10 @@ class Ledger:
         own = _Packet(None, is_broken=False)
         if number is not None and number in self._waiting:
             own = self._waiting[number]
-            for passed in self._passed_over(number, picture):
-                was_due = self._codec.name in _ALWAYS_A_PICTURE and not picture.interlaced_frame  # fields come in pairs
-                lost += self._waiting.pop(passed).is_broken or was_due or not self._has_begun
-            if not self._has_display_stamps:
-                self._give_earliest_stamp(number)
+            if number != next(iter(self._waiting)):
+                lost = self._write_off_before(number, picture)
+                if not self._has_display_stamps:
+                    self._give_earliest_stamp(number)
             del self._waiting[number]
 
         is_patched = own.is_broken or picture.is_corrupt
@@ -100,10 +99,17 @@ class Ledger:
         self._has_begun = True
         return Decoded(picture, own.stamp_s, lost, is_patched or self._is_smeared)
 
+    def _write_off_before(self, number: int, picture: av.VideoFrame) -> int:
+        """Stop waiting for the packets that were passed over, and count the frames lost with them."""
+        passed = [self._waiting.pop(other) for other in self._passed_over(number, picture)]
+        # The two fields of an interlaced picture may have a packet each.
+        all_were_due = self._codec.name in _ALWAYS_A_PICTURE and not picture.interlaced_frame
+        return len(passed) if all_were_due or not self._has_begun else sum(packet.is_broken for packet in passed)
+
     def _passed_over(self, number: int, picture: av.VideoFrame) -> list[int]:
         """The earlier packets whose pictures, had they any, would have come before this one."""
         earlier = [other for other in self._waiting if other < number]
-        if not earlier or picture.key_frame or not self._codec.has_b_frames:
+        if picture.key_frame or not self._codec.has_b_frames:
             return earlier
         own_s = self._waiting[number].stamp_s
 

@@ -49,6 +49,8 @@ class OpenVideo:
                     yield packet, None if stamp is None else stamp * ticks / per_seconds
         except (av.InvalidDataError, av.EOFError):
             self.is_cut_off = True
+        except IndexError:
+            return  # PyAV raises it after the last packet, if a stream appeared that the start of the file lacks
 
 
 @cache

@@ -1,5 +1,6 @@
 """Clocks that go wrong, and files that are damaged."""
 
+import io
 from pathlib import Path
 
 import av
@@ -13,6 +14,7 @@ from smarthome.preprocess.io.sources import Source
 from smarthome.preprocess.stages.crops import CropStage
 from smarthome.preprocess.timing import WHOLE
 from smarthome.preprocess.video import decoding, ledger
+from smarthome.preprocess.video.opening import open_stream
 from tests.helpers import block_frames
 
 from .footage import (
@@ -157,6 +159,14 @@ def test_a_file_that_is_cut_off_keeps_the_frames_before_the_cut(name, options):
     assert len(read_all(source)[0]) == 25
     clips, _ = crop(f"walk,{name},0,1", f"walk,{name},1,1.5", header=SEGMENTS)
     assert [(len(clip.times_s), clip.flags) for clip in clips] == [(20, []), (5, ["damaged"])]
+
+
+def test_a_stream_that_appears_late_in_a_file_is_ignored():
+    content = bytearray(write("a.ts", walking(), tuning=GROUPS_OF_TEN).path.read_bytes() * 20)
+    for number, at in enumerate(range(len(content) - 188 * 10, len(content), 188)):
+        content[at + 2] = 5 + number  # the id of its stream
+    with open_stream(io.BytesIO(content), "mpegts", probe_bytes=2048) as video:
+        assert len(list(decoding.decode(video))) >= 390
 
 
 def test_a_file_that_lost_its_index_names_the_cause():
