@@ -26,8 +26,9 @@ def describe_set(folder: Path) -> str:
         clips += len(record.clips)
         for clip in record.clips:
             facts = record.facts_of(clip.id)
+            damage = "1 frame" if facts.damaged_frames == 1 else f"{facts.damaged_frames:,} frames"
             for flag in facts.flags:
-                flagged[flag].append(f"{clip.id} ({facts.damaged_frames:,} frames)" if flag == "damaged" else clip.id)
+                flagged[flag].append(f"{clip.id} ({damage})" if flag == "damaged" else clip.id)
     frames = sum(
         record.facts[record.id].frames if record.id in record.facts else sum(f.frames for f in record.facts.values())
         for record in contents.records
