@@ -101,7 +101,7 @@ class Preparation:
 
 
 def _kind_of(path: Path) -> str:
-    if path.suffix.lower() in containers.SUFFIXES:
+    if containers.is_video(path):
         return "video"
     if path.suffix.lower() in SKELETON_SUFFIXES:
         return "skeleton"
