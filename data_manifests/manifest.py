@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from pathlib import Path
 from typing import Annotated
 
@@ -60,6 +61,7 @@ class Manifest(_Strict, frozen=True):
 
     def match(self, stem: str) -> re.Match[str] | None:
         """The pattern's match of a file's name less its suffix: as it is written, or else in any case."""
+        stem = unicodedata.normalize("NFC", stem)  # macOS stores accents apart from their letters
         return re.fullmatch(self.pattern, stem) or re.fullmatch(self.pattern, stem, re.IGNORECASE)
 
     def class_of(self, number: int) -> str | None:
@@ -75,7 +77,8 @@ def load_manifest(dataset: str) -> Manifest:
     """The manifest of a built-in dataset, or the one at a path."""
     path = _FOLDER / f"{dataset}.toml" if dataset in DATASETS else Path(dataset)
     try:
-        manifest = msgspec.toml.decode(path.read_text(encoding="utf-8-sig"), type=Manifest)
+        text = unicodedata.normalize("NFC", path.read_text(encoding="utf-8-sig"))
+        manifest = msgspec.toml.decode(text, type=Manifest)
         fields = set(re.compile(manifest.pattern).groupindex)
     except (OSError, ValueError, msgspec.DecodeError, re.error) as error:
         raise SmarthomeError(f"{path}: not a usable manifest: {error}") from error

@@ -94,7 +94,7 @@ def _parse_row(line: int, cells: dict[str, str], folder: Path, delimiter: str) -
     with errors_about(f"line {line}", ValueError):
         video, skeleton = (_file(cells.get(column, ""), folder) for column in ("video", "skeleton"))
         if not cells["label"] or not (video or skeleton):
-            raise SmarthomeError("needs a label, and a video or a skeleton")
+            raise SmarthomeError("needs a label, and a video or a skeleton; fill it in, or delete it if it is no clip")
         if split := cells.get("split"):
             if split.lower() not in PART_NAMES:
                 raise SmarthomeError(f"split is {split!r}; use train, val or test")

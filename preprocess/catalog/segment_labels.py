@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 from smarthome.data_manifests import Manifest, SmarthomeError
@@ -28,10 +29,10 @@ def holds_labels(manifest: Manifest, file: Source) -> bool:
     if suffix.lower() not in ("txt", "label") or not manifest.match(stem):
         return False
     with errors_about(file, *ZIP_ERRORS), file.open() as content:
-        head = content.read(64)
+        head = content.read(512)
     if not head.strip():
         return "label" in str(file).lower()
-    return suffix.lower() == "label" or len(head.strip().splitlines()[0]) < 48
+    return suffix.lower() == "label" or len(re.split(rb"[,;\s]+", head.strip().splitlines()[0])) < 16
 
 
 def _read_pku(manifest: Manifest, files: list[Source], notes: list[str]) -> Segments:
@@ -41,7 +42,7 @@ def _read_pku(manifest: Manifest, files: list[Source], notes: list[str]) -> Segm
             copies[file.name.rpartition(".")[0]].append(file)
     segments: Segments = defaultdict(list)
     for name, file in ((name, only_copy(found)) for name, found in copies.items()):
-        lines = (" ".join(re.findall(r'[^,;"\s]+', line)) for line in file.text().splitlines())
+        lines = (" ".join(map(_as_whole, re.findall(r'[^,;"\s]+', line))) for line in file.text().splitlines())
         for number, line in enumerate(filter(None, lines)):
             match = re.fullmatch(r"(\d{1,9}) (\d{1,9}) (\d{1,9}) \d+", line)
             label = match and manifest.class_of(int(match[1]))
@@ -49,6 +50,14 @@ def _read_pku(manifest: Manifest, files: list[Source], notes: list[str]) -> Segm
                 raise SmarthomeError(f"{file}: {line[:40]!r} is not action,start,end,confidence with a known action")
             segments[name].append(Segment(number, label, int(match[2]), int(match[3])))
     return _usable(segments, notes)
+
+
+def _as_whole(field: str) -> str:
+    """NumPy and spreadsheets save 8 as 8.0 or 8e+00. 1.000 is left alone, as it may be a thousand."""
+    with suppress(ValueError):
+        if not re.fullmatch(r"\d{1,3}\.\d{3}", field) and float(field).is_integer():
+            return str(int(float(field)))
+    return field
 
 
 def _read_utkinect(manifest: Manifest, files: list[Source], notes: list[str]) -> Segments:
@@ -65,6 +74,8 @@ def _read_utkinect(manifest: Manifest, files: list[Source], notes: list[str]) ->
             segments[name].append(Segment(len(segments[name]), match[1], start, end))
         else:
             raise SmarthomeError(f"{file}: {line[:40]!r} is neither a recording's name nor 'action: start end'")
+    if not segments:
+        raise SmarthomeError(f"{file}: holds no labels")
     return _usable(segments, notes)
 
 

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Mapping
 
 from smarthome.data_manifests import SmarthomeError
@@ -13,7 +14,7 @@ _ONE_FRAME_S = 1 / 60
 
 def parse_span(cells: Mapping[str, str], delimiter: str) -> Span:
     """A list may lack one of the two columns, but a row that fills only one of them is taken for a slip."""
-    start, end = cells.get("start_s", ""), cells.get("end_s", "")
+    start, end = (unicodedata.normalize("NFKC", cells.get(column, "")) for column in ("start_s", "end_s"))
     if not start and not end:
         return WHOLE
     if not end and "end_s" in cells:
@@ -40,8 +41,11 @@ def _seconds(column: str, cell: str, delimiter: str) -> float:
         return round(3600 * hours + 60 * minutes + seconds, 9)
     if delimiter == "," and re.fullmatch(r"[1-9]\d{0,2},\d{3}", cell):
         raise SmarthomeError(f"{column} is {cell!r}; write {cell.replace(',', '')} or {cell.replace(',', '.')}")
+    # A mark between thousands is plain if it is a space, or if decimals follow behind the other mark.
+    grouped = re.fullmatch(r"[1-9]\d{0,2}(?: \d{3}(?:[.,]\d+)?|,\d{3}\.\d+|\.\d{3},\d+)", cell)
+    number = re.sub(r"[ ,.]", "", cell, count=1) if grouped else cell
     try:
-        seconds = float(cell.replace(",", ".").removesuffix("s"))
+        seconds = float(number.replace(",", ".").removesuffix("s"))
     except ValueError:
         seconds = math.nan
     if not 0 <= seconds < math.inf:

@@ -13,6 +13,7 @@ from smarthome.data_manifests import SmarthomeError
 from .errors import errors_about
 from .sources import Source
 
+_CONTROL_CODES = re.compile(r"\x1b\[[\d;]*m|\x00")  # a terminal's colours, and the padding of fixed-width exports
 _STOPS = ".,;:\u3002"
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
@@ -63,7 +64,7 @@ def _rows(lines: Iterable[str], delimiter: str, columns: list[str], lines_before
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     rows = {}
     for raw in reader:
-        cells, line = [cell.strip() for cell in raw], lines_before + reader.line_num
+        cells, line = [_CONTROL_CODES.sub("", cell).strip() for cell in raw], lines_before + reader.line_num
         if any(cells[len(columns) :]):
             raise SmarthomeError(f"line {line} has more cells than the header; quote text that holds {delimiter!r}")
         if any(cells) and cells != columns:

@@ -117,3 +117,17 @@ def test_linking_ignores_joints_without_confidence():
     mixed = [array[np.arange(60)[:, None], shuffle] for array in (people, confidence)]
     reorder(mixed[0], link_persons(*mixed))
     np.testing.assert_array_equal(mixed[0], people)
+
+
+def test_real_skeletons_saved_as_arrays_come_back_unchanged(real, unzipped):
+    paths = [*sorted(unzipped("nucla").rglob("*.json"))[::5], *sorted(unzipped("utd_mhad").rglob("*.mat"))[::5]]
+    for path in paths:
+        joints = read_skeleton(Source(path))[0].joints
+        np.testing.assert_array_equal(read(joints).joints, joints)
+
+
+def test_a_real_pair_is_linked_again_after_shuffling(real):
+    skeleton, rng = read_skeleton(Source(real / "pku_mmd/A10N08-L.txt"))[0], np.random.default_rng(0)
+    np.testing.assert_array_equal(read(skeleton.joints).joints, skeleton.joints)
+    linked = read(np.stack([rng.permutation(frame) for frame in skeleton.joints])).joints
+    assert any(np.array_equal(linked[:, order], skeleton.joints) for order in ([0, 1], [1, 0]))

@@ -87,6 +87,11 @@ def test_times_may_be_typed_as_a_player_shows_them():
     assert [(clip.start_s, clip.end_s) for clip in recording.clips] == [(1.8, 83.5), (3723, None)]
 
 
+@pytest.mark.parametrize("cell", ["1,204.5", "1.204,5", "1\xa0204,5", "\uff11204\uff0e5", "1204.5 s", "1204.5\0"])
+def test_seconds_may_be_formatted_as_any_locale_does(cell):
+    assert listed(f'label,video,start_s,end_s\na,a.mp4,0,"{cell}"\n').recordings[0].clips[0].end_s == 1204.5
+
+
 def test_ids_are_paths_only_where_stems_collide():
     catalog = listed("label,video\na,x/1.mp4\na,y/1.mp4\na,y/2_color.avi\n")
     assert [recording.id for recording in catalog.recordings] == ["2", "x/1.mp4", "y/1.mp4"]

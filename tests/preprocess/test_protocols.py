@@ -62,6 +62,8 @@ def test_pku_follows_its_split_files_and_offers_each_view(untrimmed):
     Path("data/label/0002-L.txt").write_text("8;10;50;2\r\n13;70;60;0\r\n")
     (clip,) = open_catalog("pku-mmd", Path("data")).recordings[0].clips
     assert (clip.label, clip.start_s, clip.end_s) == ("drink water", 10 / 30, 50 / 30)
+    np.savetxt("data/label/0002-L.txt", [[8, 10, 50, 2]], delimiter=",")
+    assert open_catalog("pku-mmd", Path("data")).recordings[0].clips == [clip]
     Path("data/cross-subject.txt").write_text("Training videos: \n0291-L, \nValidataion videos: \n0002-L, \n")
     parts = {recording.id: recording.parts for recording in open_catalog("pku-mmd", Path("data")).recordings}
     assert (parts["0291-L"]["xsub"], parts["0002-L"]["xsub"], parts["0003-L"].get("xsub")) == ("train", "test", None)
@@ -124,3 +126,15 @@ def test_a_wrong_manifest_names_its_fault(text, cause):
     Path("own.toml").write_text(f'name = "own"\n{text}\n')
     with pytest.raises(SmarthomeError, match=f"own.toml.*{cause}"):
         load_manifest("own.toml")
+
+
+def test_a_manifest_and_file_names_may_spell_accents_either_way(monkeypatch):
+    lines = [
+        'name = "cafe\u0301"',
+        'pattern = "(?P<label>\\\\w+)"',
+        'classes = ["th\xe9"]',
+        'video_suffixes = [".mp4"]',
+    ]
+    Path("own.toml").write_text("\n".join([*lines, "protocols = {}"]), encoding="utf-8")
+    catalog = catalog_of_names(monkeypatch, "own.toml", ["the\u0301.mp4"])
+    assert (catalog.dataset.name, catalog.recordings[0].clips[0].label) == ("caf\xe9", "th\xe9")

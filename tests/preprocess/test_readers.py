@@ -75,7 +75,7 @@ def test_the_actor_keeps_slot_zero_whatever_the_order_and_a_bystander_never_fill
     assert (skeleton.joints[:30, 1, :, 2] == 0.5).all()
 
 
-@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_ntu_bodies_are_followed_by_id_and_ghosts_are_removed(newline):
     walker, drinker, frames = body("walk"), body("drink") + [1.5, 0, 0], []
     furniture = np.random.default_rng(0).random((25, 3)) * [1, 0.4, 0.1] + [-2, 0, 3]

@@ -1,6 +1,6 @@
 """Skeleton file formats. A reader turns a file's bytes and the frame rate into a Skeleton."""
 
-import io
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -87,7 +87,7 @@ def _recognise(data: bytes) -> str:
         return "utd"
     if data[:64].lstrip().startswith(b"{"):
         return "nucla" if b'"skeletons"' in data else "lcrnet"
-    first = next(line.strip() for line in io.BytesIO(data) if line.strip())
+    first = next(re.finditer(rb"\S[^\r\n]*", data)).group().strip()
     if name := "ntu" if first.isdigit() else {61: "utkinect", 150: "pku"}.get(len(first.split())):
         return name
     raise SmarthomeError("not a skeleton file of any supported format; see docs/your-data.md")
