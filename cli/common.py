@@ -125,12 +125,16 @@ def _known_device(_context: click.Context, _parameter: click.Parameter, value: s
 
 
 device_option = click.option("--device", default="auto", callback=_known_device, help="auto, cpu, cuda or cuda:N.")
+pose_weights_option = click.option(
+    "--pose-weights", type=PATH, metavar="DIR", help="The pose estimator's files, in place of a download."
+)
 resource_options = option_group(
     "resources",
     Resources,
     click.option("--weights", type=PATH, help="The detector's weights, in place of a download."),
     click.option("--config", type=PATH, help="detectron2's YAML, in place of its zoo's Mask R-CNN."),
     click.option("--boxes", type=PATH, help="A folder of <clip>.json boxes, in place of a detector."),
+    pose_weights_option,
     device_option,
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

@@ -10,12 +10,12 @@ from smarthome.preprocess.detection.backends import DEFAULT_DETECTOR, DETECTORS
 from smarthome.preprocess.detection.settings import DetectorOptions
 from smarthome.preprocess.io.resources import Resources
 from smarthome.preprocess.shards.build import BuildOptions
-from smarthome.preprocess.skeletons.settings import ReadingOptions
+from smarthome.preprocess.skeletons.settings import EstimationOptions, ReadingOptions, SkeletonOptions
 from smarthome.preprocess.skeletons.views import VIEWS
 from smarthome.preprocess.stages.workspace import Workspace
 from smarthome.reports.summaries import describe_set
 
-from .common import FiniteRange, option_group, reading_options, resource_options, workspace_options
+from .common import FiniteRange, option_group, pose_weights_option, reading_options, resource_options, workspace_options
 
 _build_options = option_group(
     "build",
@@ -29,6 +29,20 @@ _build_options = option_group(
     click.option("--skip-bad", is_flag=True, help="Finish the set without the files that cannot be read."),
     click.option("--shard-mb", type=FiniteRange(0, min_open=True), default=256, help="A shard ends at this size."),
     click.option("--scheduler", metavar="ADDRESS", help="Work on this Dask cluster, which must share the file system."),
+)
+_skeleton_options = option_group(
+    "shape",
+    SkeletonOptions,
+    click.option("--rotate", is_flag=True, help="Normalise the view."),
+    click.option("--view", type=click.Choice(list(VIEWS)), help="Implies --rotate.  [default: paper]"),
+    click.option("--map-to", type=click.Choice(list(LAYOUTS)), help="Store this layout's joints, matched by name."),
+)
+_estimation_options = option_group(
+    "estimation",
+    EstimationOptions,
+    click.option("--from-video", is_flag=True, help="Estimate them.  [default: where there are no skeleton files]"),
+    click.option("--people", type=click.IntRange(1, 8), help="Persons to estimate.  [default: the dataset's, or 1]"),
+    click.option("--detections", metavar="SET", help="Boxes that guide the estimator.  [default: any there are]"),
 )
 _detector_options = option_group(
     "detector",
@@ -63,23 +77,23 @@ def _report(folder: Path) -> None:
 
 @click.command()
 @workspace_options()
-@click.option("--rotate", is_flag=True, help="Normalise the view.")
-@click.option("--view", type=click.Choice(list(VIEWS)), help="Implies --rotate.  [default: paper]")
+@_skeleton_options
 @reading_options("source", "layout", "fps")
-@click.option("--map-to", type=click.Choice(list(LAYOUTS)), help="Store this layout's joints, matched by name.")
+@_estimation_options
+@option_group("resources", Resources, pose_weights_option)
 @_build_options
 def skeletons(
     workspace: Workspace,
     reading: ReadingOptions,
-    rotate: bool,
-    view: str | None,
-    map_to: str | None,
+    shape: SkeletonOptions,
+    estimation: EstimationOptions,
+    resources: Resources,
     build: BuildOptions,
 ) -> None:
-    """Read skeletons, and optionally turn them to face the camera."""
+    """Read skeletons or estimate them from video, and optionally turn them to face the camera."""
     from smarthome.preprocess.stages.skeletons import build_skeletons
 
-    _report(build_skeletons(workspace, reading, view or ("paper" if rotate else None), map_to, build))
+    _report(build_skeletons(workspace, reading, shape, estimation, resources, build))
 
 
 @click.command()

@@ -64,7 +64,7 @@ class Facts(msgspec.Struct, frozen=True, omit_defaults=True):
     flags: list[str] = []
     persons: int = 1  # skeletons: how many are ever present
     axes: int = 3
-    damaged_frames: int = 0  # crops: frames of the video that are lost or spoiled
+    damaged_frames: int = 0  # frames of the video that are lost or spoiled
 
 
 class Record(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -91,7 +91,7 @@ class Header(msgspec.Struct, frozen=True):
     settings: dict[str, Any]
     dataset: DatasetInfo
     joints: list[str] = []
-    boxes_from: str = ""  # crops: the detections set's name
+    boxes_from: str = ""  # the name of the detections set that it was made from
 
 
 class Contents(msgspec.Struct, frozen=True):

@@ -13,6 +13,9 @@ from smarthome.data_manifests import LAYOUTS, SmarthomeError
 from smarthome.preprocess import open_shards
 from smarthome.preprocess.catalog.datasets import open_catalog
 from smarthome.preprocess.catalog.recordings import Recording, dataset_name
+from smarthome.preprocess.crops.privacy import draw_body
+from smarthome.preprocess.crops.settings import CropSettings
+from smarthome.preprocess.crops.squares import cut_square, squares_around
 from smarthome.preprocess.detection import boxes
 from smarthome.preprocess.detection.tracking import actor_boxes
 from smarthome.preprocess.io.atomic import replacing, write_bytes
@@ -24,10 +27,12 @@ from smarthome.preprocess.stages.skeletons import SkeletonStage
 from smarthome.preprocess.timing import frames_in
 from smarthome.preprocess.video import decoding
 from smarthome.preprocess.video.encoding import write_video
+from smarthome.preprocess.video.frames import Frame
 
 from .drawing import PAPER, captioned, encode, skeleton_panel, text_strip
 
 _TILE, _SHEET_FRAMES, _VIDEO_FRAMES = 220, 6, 150
+_SEEN, _POSE_MARGIN = 0.5, 0.3  # the confidence of joints that must be in view, and the room around them
 _COLOURS = {
     "candidates": (150, 150, 150),
     "actor": (0, 190, 60),
@@ -58,9 +63,10 @@ class Previewer:
 
     @cached_property
     def _recordings(self) -> dict[str, Recording]:
-        source = self.skeletons.header.settings["source"] if self.skeletons else ""
+        settings = self.skeletons.header.settings if self.skeletons else {}
+        source, from_files = settings.get("source"), bool(settings) and "estimation" not in settings
         try:
-            catalog = open_catalog(self.dataset, self.data, source=source or None, skeletons=self.skeletons is not None)
+            catalog = open_catalog(self.dataset, self.data, source=source or None, skeletons=from_files)
         except SmarthomeError as error:
             log.warning(f"Showing only what is stored. {error}")
             return {}
@@ -108,7 +114,7 @@ class Previewer:
         settings = SkeletonStage.settings_from(clip.header.settings)
         shown = {f"view: {settings.view}" if settings.view else "skeleton": clip.skeleton}
         recording = self._recordings.get(clip.record.id) if settings.view else None
-        if recording and recording.skeleton:
+        if recording and recording.skeleton and not settings.estimation:
             try:
                 shown = {"as recorded": SkeletonStage(settings).prepare(recording).raw.cut(clip.span)} | shown
             except SmarthomeError as error:
@@ -121,7 +127,25 @@ class Previewer:
                     skeleton_panel(bodies, LAYOUTS[settings.layout], _TILE), name + " (nobody)" * (not len(bodies))
                 )
 
-        return [row(name, skeleton) for name, skeleton in shown.items()]
+        rows = [row(name, skeleton) for name, skeleton in shown.items()]
+        return [self._on_frames(clip, moments), *rows] if settings.estimation else rows
+
+    def _on_frames(self, clip: Any, moments: np.ndarray) -> Row:
+        """Estimated joints over the frames that they came from, in a square around them all."""
+        frames = (moments * (len(clip.times_s) - 1)).round().astype(int).tolist()
+        is_private = self.crops is not None and self.crops.header.settings["privacy"]
+        recording = None if is_private else self._recordings.get(clip.record.id)
+        first = frames_in(clip.recording_times_s, clip.span).start
+        seen_px = clip.joints_px[clip.confidence > _SEEN]
+        for frame, picture in zip(frames, _pictures_at(recording, [first + frame for frame in frames])):
+            whole = np.array([0, 0, *(picture.size if picture else (_TILE, _TILE))])
+            extent = np.concatenate([seen_px.min(0), seen_px.max(0)]) if len(seen_px) else whole
+            window = squares_around(extent[None], whole, CropSettings(margin=_POSE_MARGIN))[0]
+            tile = cut_square(picture, window, _TILE) if picture else np.full((_TILE, _TILE, 3), PAPER, np.uint8)
+            layout = LAYOUTS[clip.header.settings["layout"]]
+            for body in clip.joints_px[frame, clip.present[frame]]:
+                draw_body(tile, (body - window[:2]) * _TILE / (window[2] - window[0]), layout, 2)
+            yield captioned(tile, f"{clip.times_s[frame]:.1f} s, estimated")
 
     def _video_rows(self, clip: Any, moments: np.ndarray) -> list[Row]:
         frames = (moments * (len(clip.times_s) - 1)).round().astype(int).tolist()
@@ -154,11 +178,8 @@ class Previewer:
         side = 1.03 * boxes.side(extent)
         origin, scale = boxes.centre(extent) - side / 2, _TILE / side
         recording = None if clip.header.settings["privacy"] else self._recordings.get(clip.record.id)
-        source = decoding.read_frames(recording.video) if recording and recording.video else None
-        first, current = frames_in(detected.stored.array("times_s"), clip.span).start, None
-        for frame in frames:
-            while source and (current is None or current.index < first + frame) and (following := next(source, None)):
-                current = following
+        first = frames_in(detected.stored.array("times_s"), clip.span).start
+        for frame, current in zip(frames, _pictures_at(recording, [first + frame for frame in frames])):
             pixels, place = (current.rgb(), whole) if current else (clip.frames([frame])[0], clip.windows[frame])
             x0, y0, x1, y1 = ((place - np.tile(origin, 2)) * scale).round().astype(int)
             tile = np.full((_TILE, _TILE, 3), PAPER, np.uint8)
@@ -166,6 +187,16 @@ class Previewer:
                 pixels, (max(x1 - x0, 1), max(y1 - y0, 1)), interpolation=cv2.INTER_AREA
             )
             yield tile, origin, scale
+
+
+def _pictures_at(recording: Recording | None, indices: list[int]) -> Iterator[Frame | None]:
+    """The video's frames at rising indices; None without a video."""
+    source = decoding.read_frames(recording.video) if recording and recording.video else iter(())
+    current = None
+    for index in indices:
+        while (current is None or current.index < index) and (following := next(source, None)):
+            current = following
+        yield current
 
 
 def _fitted(image: np.ndarray) -> np.ndarray:

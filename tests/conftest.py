@@ -33,6 +33,12 @@ def real():
 
 
 @pytest.fixture(scope="session")
+def pose_weights(real):
+    pytest.importorskip("ai_edge_litert")
+    return real / "blazepose"
+
+
+@pytest.fixture(scope="session")
 def unzipped(real, tmp_path_factory):
     def unzip(name):
         folder = tmp_path_factory.getbasetemp() / name

@@ -1,7 +1,7 @@
 """How crops are cut."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from smarthome.preprocess.detection.settings import DetectionSettings
 from smarthome.preprocess.records import Settings
@@ -18,6 +18,11 @@ class CropSettings(Settings, frozen=True):
     min_side: int = 0
     privacy: Literal["blur", "avatar"] | None = None
     detection: DetectionSettings = DetectionSettings()
+    estimated_figures: bool = False  # avatars are drawn from poses that are estimated, as there are no skeleton files
+
+    def stored(self) -> dict[str, Any]:
+        """Settings are compared as they are stored, and most sets have no `estimated_figures`."""
+        return {key: value for key, value in super().stored().items() if key != "estimated_figures" or value}
 
     @property
     def default_name(self) -> str:
@@ -37,7 +42,9 @@ class CropOptions:
     privacy: Literal["blur", "avatar"] | None = None
     detections: str | None = None  # a set to use as it is
 
-    def settings(self, detection: DetectionSettings, usual_people: int | None) -> CropSettings:
+    def settings(
+        self, detection: DetectionSettings, usual_people: int | None, has_skeleton_files: bool
+    ) -> CropSettings:
         return CropSettings(
             mode=self.mode,
             track=self.track,
@@ -47,4 +54,5 @@ class CropOptions:
             min_side=self.min_side,
             privacy=self.privacy,
             detection=detection,
+            estimated_figures=self.privacy == "avatar" and not has_skeleton_files,
         )

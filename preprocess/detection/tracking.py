@@ -113,14 +113,22 @@ def _follow(detections: Detections, people: int) -> list[np.ndarray]:
     return paths
 
 
+def by_prominence(tracks: list[Track], detections: Detections) -> list[Track]:
+    return [tracks[number] for number in np.argsort(-_prominences(tracks, detections), kind="stable")]
+
+
 def _actors(tracks: list[Track], detections: Detections, people: int) -> list[Track]:
     """The most prominent tracks, best first."""
+    prominence = _prominences(tracks, detections)
+    best = np.argsort(-prominence, kind="stable")[:people]
+    return [tracks[number] for number in best if prominence[number] >= _SECOND_ACTOR_SHARE * prominence.max()]
+
+
+def _prominences(tracks: list[Track], detections: Detections) -> np.ndarray:
     # Each examined frame stands for the time from halfway to the one before it until halfway to the next.
     edges_s = np.r_[0, detections.times_s[detections.examined], detections.times_s[-1]]
     stands_for_s = (edges_s[2:] - edges_s[:-2]) / 2 + _INSTANT_S
-    prominence = np.array([_prominence(track, detections, stands_for_s) for track in tracks])
-    best = np.argsort(-prominence, kind="stable")[:people]
-    return [tracks[number] for number in best if prominence[number] >= _SECOND_ACTOR_SHARE * prominence.max()]
+    return np.array([_prominence(track, detections, stands_for_s) for track in tracks])
 
 
 def _prominence(track: Track, detections: Detections, stands_for_s: np.ndarray) -> float:

@@ -11,6 +11,7 @@ class Resources:
     weights: Path | None = None
     config: Path | None = None
     boxes: Path | None = None
+    pose_weights: Path | None = None  # a folder
     device: str = "auto"
 
     def absolute(self) -> "Resources":

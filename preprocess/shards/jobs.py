@@ -29,6 +29,7 @@ class Job:
     sources: list[Source]
     depends: str = ""  # changes with all else that the result is made from
     upstream: Stored | None = None
+    earlier: Stored | None = None  # a stored result that it can start from
     fault: str = ""  # why an earlier stage has nothing for it
 
     def describing(self, record: Record) -> Record:

@@ -1,7 +1,7 @@
 """One recording's skeleton in memory, from which normalised clips are cut."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +17,8 @@ from .schema import Skeleton, blocks_of
 from .settings import SkeletonSettings
 from .views import normalise
 
+_SELDOM = 0.5  # of a clip's frames
+
 
 @dataclass(frozen=True)
 class SkeletonRecording:
@@ -24,6 +26,7 @@ class SkeletonRecording:
     settings: SkeletonSettings
     raw: Skeleton  # in the set's layout, but not yet normalised
     centre: bool  # whether it is in the sensor's space, and so is moved to the origin
+    damaged_frames_in: Callable[[Span], int] | None = None  # of the video that it was estimated from
 
     @property
     def times_s(self) -> np.ndarray:
@@ -45,15 +48,21 @@ class SkeletonRecording:
     def facts(self, span: Span = WHOLE) -> Facts:
         with errors_about(self.source):
             skeleton = self.raw.cut(span)
+        damaged = self.damaged_frames_in(span) if self.damaged_frames_in else 0
+        flags = ["damaged"] if damaged else []
         if not skeleton.present.any():
-            return Facts(len(skeleton.times_s), flags=["empty"])
+            return Facts(len(skeleton.times_s), flags=["empty", *flags], damaged_frames=damaged)
+        flags += implausibilities(skeleton, LAYOUTS[self.settings.layout]) + overruns(self.times_s, span)
+        if self.settings.estimation and skeleton.present[:, 0].mean() < _SELDOM:
+            flags.append("seldom-seen")
         content = hashlib.sha1()
         for block in blocks_of(skeleton.joints):
             content.update(skeleton.joints[block].tobytes())
         return Facts(
             frames=len(skeleton.times_s),
             content=content.hexdigest()[:24],
-            flags=implausibilities(skeleton, LAYOUTS[self.settings.layout]) + overruns(self.times_s, span),
+            flags=flags,
             persons=int(skeleton.present.any(0).sum()),
             axes=skeleton.joints.shape[-1],
+            damaged_frames=damaged,
         )

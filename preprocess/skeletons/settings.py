@@ -15,6 +15,38 @@ class ReadingOptions:
     fps: float | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
+class SkeletonOptions:
+    """How the user wants them stored."""
+
+    rotate: bool = False
+    view: str | None = None
+    map_to: str | None = None
+
+    @property
+    def chosen_view(self) -> str | None:
+        return self.view or ("paper" if self.rotate else None)
+
+    @property
+    def default_name(self) -> str:
+        return {None: "raw", "paper": "rotated"}.get(self.chosen_view, f"rotated-{self.view}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class EstimationOptions:
+    """As the user gave them."""
+
+    from_video: bool = False
+    people: int | None = None
+    detections: str | None = None  # the set that guides the estimator
+
+
+class EstimationSettings(Settings, frozen=True):
+    estimator: str = "blazepose"
+    people: int = 1
+    detection: dict[str, Any] | None = None  # the settings of the detections that guide it
+
+
 class SkeletonSettings(Settings, frozen=True):
     layout: str  # of the stored joints
     file_layout: str  # of files that do not tell their own
@@ -23,14 +55,13 @@ class SkeletonSettings(Settings, frozen=True):
     frame_rate: float | None = None  # from --fps or the manifest; see clock.py
     source: str = ""
     rate_formats: tuple[str, ...] = ()  # without `format`: the formats whose usual rate `frame_rate` replaced
+    estimation: EstimationSettings | None = None  # None: the skeletons were read from files
 
     def stored(self) -> dict[str, Any]:
-        """Settings are compared as they are stored, and most sets have no `rate_formats`."""
+        """Settings are compared as they are stored, and most sets have no `rate_formats` or `estimation`."""
         stored = super().stored()
         if formats := stored.pop("rate_formats"):
             stored["rate_formats"] = list(formats)
+        if self.estimation is None:
+            del stored["estimation"]
         return stored
-
-    @property
-    def default_name(self) -> str:
-        return {None: "raw", "paper": "rotated"}.get(self.view, f"rotated-{self.view}")

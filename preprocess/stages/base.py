@@ -23,6 +23,7 @@ SettingsT = TypeVar("SettingsT", bound=Settings)
 ResultT = TypeVar("ResultT")
 
 OVERRUN = {"overrun": "the segment ends after its recording does; are start_s and end_s in seconds?"}
+DAMAGED = {"damaged": "frames are lost or smeared, as the video is damaged, starts late or is cut off"}
 
 
 class Prepared(Protocol):

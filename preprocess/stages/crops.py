@@ -9,34 +9,35 @@ from typing import Any, Self
 
 import numpy as np
 
-from smarthome.data_manifests import SmarthomeError
+from smarthome.data_manifests import LAYOUTS, Layout, SmarthomeError, UsageError
 from smarthome.preprocess.catalog.recordings import Recording
 from smarthome.preprocess.crops.cutting import windows_in
 from smarthome.preprocess.crops.privacy import read_figures
 from smarthome.preprocess.crops.recording import CropRecording
 from smarthome.preprocess.crops.settings import CropOptions, CropSettings
-from smarthome.preprocess.detection.backends import choose_backend
+from smarthome.preprocess.detection.backends import backend_named, choose_backend
 from smarthome.preprocess.detection.schema import Detections
 from smarthome.preprocess.detection.settings import DetectorOptions
-from smarthome.preprocess.io.errors import errors_about, first_few
+from smarthome.preprocess.io.errors import errors_about
 from smarthome.preprocess.io.resources import Resources
-from smarthome.preprocess.io.sources import Source
 from smarthome.preprocess.records import Facts, Header, Record, digest
 from smarthome.preprocess.shards.build import BadClipsError, BuildOptions, build_set, require_same_settings
-from smarthome.preprocess.shards.format import FORMAT_VERSION, INDEX, naming_damage, read_index
+from smarthome.preprocess.shards.format import FORMAT_VERSION, naming_damage, read_index
 from smarthome.preprocess.shards.inventory import take_inventory
 from smarthome.preprocess.shards.jobs import Job
 from smarthome.preprocess.shards.reader import Clip, ShardSet
 from smarthome.preprocess.shards.storage import Stored
 from smarthome.preprocess.shards.writer import ShardWriter
-from smarthome.preprocess.skeletons.settings import ReadingOptions
+from smarthome.preprocess.skeletons.schema import Skeleton
+from smarthome.preprocess.skeletons.settings import EstimationSettings, ReadingOptions
 from smarthome.preprocess.timing import from_zero, same_times
 from smarthome.preprocess.video import decoding
 from smarthome.preprocess.video.jpeg import decode_frames
 
-from .base import OVERRUN, FileKind, Stage, spans_of
-from .detections import DetectionStage, fit_video, load_detections, stored_settings
-from .sets import open_shards, require_unchanged_sources
+from .base import DAMAGED, OVERRUN, FileKind, Stage
+from .detections import DetectionStage, job_from_boxes, load_detections, require_current_boxes, stored_settings
+from .estimation import Estimation
+from .sets import open_shards
 from .workspace import Workspace
 
 _FRAMES_PER_WRITE = 64
@@ -79,10 +80,7 @@ class CropStage(Stage[CropSettings, CropRecording]):
     settings_type = CropSettings
     clip_type = CropClip
     revision = 1
-    flag_meanings = OVERRUN | {
-        "no-person": "nobody was found, so the whole frame is kept",
-        "damaged": "frames are lost or smeared, as the video is damaged, starts late or is cut off",
-    }
+    flag_meanings = OVERRUN | DAMAGED | {"no-person": "nobody was found, so the whole frame is kept"}
 
     layout: str = ""  # of the skeleton files that avatars are drawn from, if they do not tell their own
 
@@ -93,15 +91,7 @@ class CropStage(Stage[CropSettings, CropRecording]):
 
     @classmethod
     def require_current(cls, clips: ShardSet[Any]) -> None:
-        boxes = clips.folder.parents[1] / DetectionStage.name / clips.header.boxes_from
-        if not (boxes / INDEX).exists():
-            return
-        detected = read_index(boxes)[1].records
-        require_unchanged_sources(boxes, detected)
-        current = {record.id: record.facts[record.id].content for record in detected}
-        used = {name: record.depends.partition(":")[0] for name, record in clips.records.items()}
-        if stale := [name for name, content in used.items() if content != current.get(name)]:
-            raise SmarthomeError(f"{clips.folder}: the boxes of {first_few(stale)} have changed since. Run crops again")
+        require_current_boxes(clips)
 
     @property
     def detection(self) -> DetectionStage:
@@ -109,14 +99,28 @@ class CropStage(Stage[CropSettings, CropRecording]):
 
     @property
     def needs(self) -> tuple[FileKind, ...]:
-        return ("video", "skeleton") if self.settings.privacy == "avatar" else self.detection.needs
+        reads_figures = self.settings.privacy == "avatar" and not self.settings.estimated_figures
+        return ("video", "skeleton") if reads_figures else self.detection.needs
+
+    @property
+    def estimation(self) -> Estimation:
+        return Estimation(EstimationSettings(people=self.settings.people), self.resources)
+
+    def start(self) -> None:
+        if self.settings.estimated_figures:
+            self.estimation.start()
+
+    def _figures(self, recording: Recording, detections: Detections) -> tuple[Skeleton, Layout] | None:
+        if self.settings.estimated_figures:
+            return self.estimation.skeleton(recording, detections)[0], LAYOUTS[self.estimation.layout]
+        return read_figures(recording.skeleton, self.layout) if self.settings.privacy == "avatar" else None
 
     def prepare(self, recording: Recording, detections: Detections | None = None) -> CropRecording:
         """`detections` are the recording's own, if they are already stored."""
         assert recording.video
         detections = detections or self.detection.prepare(recording)
         with errors_about(recording.video):
-            figures = read_figures(recording.skeleton, self.layout) if self.settings.privacy == "avatar" else None
+            figures = self._figures(recording, detections)
         if figures and (joints_px := figures[0].joints_px) is not None:
             scale = decoding.read_display(recording.video).scale_for(joints_px)
             figures = replace(figures[0], joints_px=joints_px * scale.astype(joints_px.dtype)), figures[1]
@@ -151,23 +155,8 @@ class CropStage(Stage[CropSettings, CropRecording]):
         return False
 
     def job_for(self, recording: Recording, boxes: ShardSet[Any]) -> Job:
-        video, found = recording.video, boxes.records.get(recording.id)
-        assert video
-        sources = [video, recording.skeleton] if self.settings.privacy == "avatar" and recording.skeleton else [video]
-        if found and video.matches(found.sources[0]):
-            stored = Stored(boxes.folder / found.shard, found.id)
-            # A set that is named with --detections has not been brought up to date.
-            if found.revision >= DetectionStage.revision or _still_fit(stored, video):
-                return Job(recording, sources, f"{found.facts[found.id].content}:{spans_of(recording)}", stored)
-        stale = f"{video}: the detections set has no boxes for it as it is now; run detect again"
-        return Job(recording, sources, fault=boxes.contents.unreadable.get(recording.id, stale))
-
-
-def _still_fit(detections: Stored, video: Source) -> bool:
-    try:
-        return fit_video(load_detections(detections), decoding.survey(video))
-    except SmarthomeError:
-        return True  # the worker will meet the same error, and report it
+        figures = [recording.skeleton] if self.settings.privacy == "avatar" and recording.skeleton else []
+        return job_from_boxes(recording, boxes, *figures)
 
 
 def build_crops(
@@ -198,7 +187,14 @@ def build_crops(
             detection = wanted
         detection = detection or wanted
 
-    stage = CropStage(crop.settings(detection, catalog.dataset.people), layout=catalog.layout)
+    if crop.privacy and not backend_named(detection.detector).finds_everyone:
+        raise UsageError(
+            f"--privacy cannot rely on {detection.detector}, which follows one person and would leave others in view. "
+            "Use --detector maskrcnn or detr"
+        )
+    has_skeleton_files = any(recording.skeleton for recording in catalog.recordings)
+    settings = crop.settings(detection, catalog.dataset.people, has_skeleton_files)
+    stage = CropStage(settings, resources.absolute(), catalog.layout)
     folder = workspace.set_folder(stage.name, options.name or stage.settings.default_name)
     header = Header(FORMAT_VERSION, stage.name, stage.settings.stored(), catalog.dataset, boxes_from=boxes_folder.name)
     if folder.exists() and not options.overwrite:

@@ -7,25 +7,28 @@ from typing import Any, Self
 
 import numpy as np
 
+from smarthome.data_manifests import SmarthomeError
 from smarthome.preprocess.catalog.recordings import Catalog, Recording
 from smarthome.preprocess.detection.backends import Backend, backend_named, choose_backend
 from smarthome.preprocess.detection.backends.given import GivenBoxes
 from smarthome.preprocess.detection.schema import CONFIDENT, Detections
 from smarthome.preprocess.detection.settings import DetectionSettings, DetectorOptions
+from smarthome.preprocess.io.errors import first_few
 from smarthome.preprocess.io.resources import Resources
 from smarthome.preprocess.io.sources import Source
 from smarthome.preprocess.records import Facts, Header, Record
 from smarthome.preprocess.shards.build import BuildOptions, build_set
 from smarthome.preprocess.shards.format import FORMAT_VERSION, INDEX, read_index, shard_files
 from smarthome.preprocess.shards.jobs import Job
-from smarthome.preprocess.shards.reader import Clip
+from smarthome.preprocess.shards.reader import Clip, ShardSet
 from smarthome.preprocess.shards.storage import Stored
 from smarthome.preprocess.shards.writer import ShardWriter
 from smarthome.preprocess.skeletons.settings import ReadingOptions
 from smarthome.preprocess.timing import same_times
 from smarthome.preprocess.video import decoding
 
-from .base import FileKind, Stage
+from .base import FileKind, Stage, spans_of
+from .sets import require_unchanged_sources
 from .workspace import Workspace
 
 
@@ -119,6 +122,42 @@ class DetectionStage(Stage[DetectionSettings, Detections]):
         jobs = [Job(r, list(filter(None, [r.video, companion]))) for r, companion in zip(recordings, companions)]
         header = Header(FORMAT_VERSION, self.name, self.settings.stored(), catalog.dataset)
         build_set(folder, header, jobs, self, options, workers)
+
+
+def job_from_boxes(recording: Recording, boxes: ShardSet[Any], *other_sources: Source) -> Job:
+    """A job of a later stage, which reads the recording's video and its stored detections."""
+    video, found = recording.video, boxes.records.get(recording.id)
+    assert video
+    sources = [video, *other_sources]
+    if found and video.matches(found.sources[0]):
+        stored = Stored(boxes.folder / found.shard, found.id)
+        # A set that is named with --detections has not been brought up to date.
+        if found.revision >= DetectionStage.revision or _still_fit(stored, video):
+            return Job(recording, sources, f"{found.facts[found.id].content}:{spans_of(recording)}", stored)
+    stale = f"{video}: the detections set has no boxes for it as it is now; run detect again"
+    return Job(recording, sources, fault=boxes.contents.unreadable.get(recording.id, stale))
+
+
+def _still_fit(detections: Stored, video: Source) -> bool:
+    try:
+        return fit_video(load_detections(detections), decoding.survey(video))
+    except SmarthomeError:
+        return True  # the worker will meet the same error, and report it
+
+
+def require_current_boxes(clips: ShardSet[Any]) -> None:
+    """Refuse a set that was made from detections which have changed since."""
+    boxes = clips.folder.parents[1] / DetectionStage.name / clips.header.boxes_from
+    if not (boxes / INDEX).exists():
+        return
+    detected = read_index(boxes)[1].records
+    require_unchanged_sources(boxes, detected)
+    current = {record.id: record.facts[record.id].content for record in detected}
+    used = {name: record.depends.partition(":")[0] for name, record in clips.records.items()}
+    if stale := [name for name, content in used.items() if content != current.get(name)]:
+        raise SmarthomeError(
+            f"{clips.folder}: the boxes of {first_few(stale)} have changed since. Run {clips.header.stage} again"
+        )
 
 
 def stored_settings(folder: Path) -> DetectionSettings | None:

@@ -4,20 +4,21 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 import numpy as np
 
-from smarthome.data_manifests import LAYOUTS, SmarthomeError
+from smarthome.data_manifests import LAYOUTS, SmarthomeError, UsageError
 from smarthome.preprocess.catalog.recordings import Catalog, Recording
 from smarthome.preprocess.io.errors import errors_about
 from smarthome.preprocess.io.resources import Resources
 from smarthome.preprocess.records import ClipInfo, Facts, Header
 from smarthome.preprocess.shards.build import BuildOptions, build_set
 from smarthome.preprocess.shards.format import FORMAT_VERSION, INDEX, DamagedFileError, read_index
+from smarthome.preprocess.shards.inventory import take_inventory
 from smarthome.preprocess.shards.jobs import Job
-from smarthome.preprocess.shards.reader import Clip
+from smarthome.preprocess.shards.reader import Clip, ShardSet
 from smarthome.preprocess.shards.storage import Stored
 from smarthome.preprocess.shards.writer import ShardWriter
 from smarthome.preprocess.skeletons.clock import Clock
@@ -25,12 +26,20 @@ from smarthome.preprocess.skeletons.plausibility import ADVICE
 from smarthome.preprocess.skeletons.readers import ASSUMED_FPS, formats_of, layout_of
 from smarthome.preprocess.skeletons.recording import SkeletonRecording
 from smarthome.preprocess.skeletons.schema import Skeleton, map_joints
-from smarthome.preprocess.skeletons.settings import ReadingOptions, SkeletonSettings
+from smarthome.preprocess.skeletons.settings import EstimationOptions, ReadingOptions, SkeletonOptions, SkeletonSettings
 from smarthome.preprocess.skeletons.views import normalise, require_rotatable
 from smarthome.preprocess.timing import WHOLE, Span, frames_in
 
-from .base import OVERRUN, FileKind, Stage, spans_of
+from .base import DAMAGED, OVERRUN, FileKind, Stage, spans_of
 from .workspace import Workspace
+
+if TYPE_CHECKING:
+    from .estimation import Estimate, Estimation
+
+_UNSEEN = {
+    "empty": "no body was observed",
+    "seldom-seen": "most frames have no pose; if people are small in the picture, run detect first",
+}
 
 
 @lru_cache(maxsize=16)
@@ -86,7 +95,7 @@ class SkeletonStage(Stage[SkeletonSettings, SkeletonRecording]):
     command = "skeletons --rotate"
     settings_type = SkeletonSettings
     clip_type = SkeletonClip
-    flag_meanings = ADVICE | OVERRUN | {"empty": "no body was observed"}
+    flag_meanings = ADVICE | OVERRUN | DAMAGED | _UNSEEN
     revision = 1
 
     clock_for_new_files: Clock | None = None  # None: the files are the set's own
@@ -115,6 +124,11 @@ class SkeletonStage(Stage[SkeletonSettings, SkeletonRecording]):
     @classmethod
     def restored(cls, stored: dict[str, Any], resources: Resources, reading: ReadingOptions) -> Self:
         settings = cls.settings_from(stored)
+        if settings.estimation:
+            stage = cls(settings, resources)
+            if stage.estimation and (detection := stage.estimation.detection):
+                detection.backend.verify(detection.settings, resources)
+            return stage
         for_new_files = msgspec.structs.replace(
             settings,
             format="",  # told from each file
@@ -122,15 +136,44 @@ class SkeletonStage(Stage[SkeletonSettings, SkeletonRecording]):
         )
         return cls(for_new_files, resources, Clock.for_new_files(settings, reading.fps))
 
+    @classmethod
+    def require_current(cls, clips: ShardSet[Any]) -> None:
+        if clips.header.boxes_from:
+            from .detections import require_current_boxes
+
+            require_current_boxes(clips)
+
+    @property
+    def estimation(self) -> "Estimation | None":
+        if self.settings.estimation is None:
+            return None
+        from .estimation import Estimation  # the video decoder would slow the start of workers that read files
+
+        return Estimation(self.settings.estimation, self.resources)
+
     @property
     def needs(self) -> tuple[FileKind, ...]:
-        return ("skeleton",)
+        return ("video",) if self.settings.estimation else ("skeleton",)
+
+    def start(self) -> None:
+        if self.estimation:
+            self.estimation.start()
 
     @property
     def clock(self) -> Clock:
         return self.clock_for_new_files or Clock(fps=self.settings.frame_rate)
 
-    def prepare(self, recording: Recording) -> SkeletonRecording:
+    def prepare(self, recording: Recording, estimated: "Estimate | None" = None) -> SkeletonRecording:
+        """`estimated` is the recording's own, if it was made from what is already stored."""
+        if not self.estimation:
+            return self._read(recording)
+        assert recording.video
+        (skeleton, damage), settings = estimated or self.estimation.skeleton(recording), self.settings
+        if settings.file_layout != settings.layout:
+            skeleton = map_joints(skeleton, LAYOUTS[settings.file_layout], LAYOUTS[settings.layout])
+        return SkeletonRecording(recording.video, settings, skeleton, centre=True, damaged_frames_in=damage.frames_in)
+
+    def _read(self, recording: Recording) -> SkeletonRecording:
         source, settings = recording.skeleton, self.settings
         assert source
         skeleton, format = self.clock.read(recording, settings.format)
@@ -144,10 +187,11 @@ class SkeletonStage(Stage[SkeletonSettings, SkeletonRecording]):
         return SkeletonRecording(source, settings, skeleton, centre=not format.body_centred)
 
     def write(self, job: Job, shard: ShardWriter) -> dict[str, Facts]:
-        recording, prepared = job.recording, self.prepare(job.recording)
+        recording = job.recording
+        prepared = self.prepare(recording, self.estimation.skeleton_for(job) if self.estimation else None)
         facts = {recording.id: prepared.facts()}
         if recording.untrimmed:  # stored as read, since each segment is normalised on its own span
-            with errors_about(recording.skeleton):
+            with errors_about(prepared.source):
                 require_rotatable(prepared.raw, self.settings.view)
             facts |= {clip.id: prepared.facts((clip.start_s, clip.end_s)) for clip in recording.clips}
             shard.put(recording.id, prepared.raw.arrays(), centre=prepared.centre)
@@ -157,11 +201,22 @@ class SkeletonStage(Stage[SkeletonSettings, SkeletonRecording]):
 
 
 def build_skeletons(
-    workspace: Workspace, reading: ReadingOptions, view: str | None, map_to: str | None, options: BuildOptions
+    workspace: Workspace,
+    reading: ReadingOptions,
+    shape: SkeletonOptions,
+    estimation: EstimationOptions,
+    resources: Resources,
+    options: BuildOptions,
 ) -> Path:
-    catalog = workspace.catalog_to_prepare(reading, options.skip_bad)
-    stage = SkeletonStage.for_catalog(catalog, view, map_to)
-    folder = workspace.set_folder(stage.name, options.name or stage.settings.default_name)
+    catalog = workspace.catalog_to_prepare(reading, options.skip_bad, skeletons=not estimation.from_video)
+    if estimation.from_video or not any(recording.skeleton for recording in catalog.recordings):
+        if reading != ReadingOptions():
+            raise UsageError("--source, --layout and --fps describe skeleton files, but these are estimated from video")
+        return _build_from_video(workspace, catalog, shape, estimation, resources, options)
+    if estimation != EstimationOptions() or resources.pose_weights:
+        raise UsageError("--people, --detections and --pose-weights need --from-video, as there are skeleton files")
+    stage = SkeletonStage.for_catalog(catalog, shape.chosen_view, shape.map_to)
+    folder = workspace.set_folder(stage.name, options.name or shape.default_name)
     if not options.overwrite:
         stage = SkeletonStage(_with_stored_rate(stage.settings, folder, workspace.dataset))
     joints = list(LAYOUTS[stage.settings.layout].joints)
@@ -171,6 +226,30 @@ def build_skeletons(
         for recording in catalog.recordings
         if recording.skeleton
     ]
+    build_set(folder, header, jobs, stage, options, workspace.jobs)
+    return folder
+
+
+def _build_from_video(
+    workspace: Workspace,
+    catalog: Catalog,
+    shape: SkeletonOptions,
+    given: EstimationOptions,
+    resources: Resources,
+    options: BuildOptions,
+) -> Path:
+    from .estimation import Estimation, choose_estimation, estimation_jobs
+
+    folder = workspace.set_folder(SkeletonStage.name, options.name or shape.default_name)
+    former = take_inventory(folder).header if folder.exists() and not options.overwrite else None
+    estimation, boxes_from = choose_estimation(workspace, catalog, given, former)
+    own_layout = Estimation(estimation, resources).layout
+    layout = shape.map_to or own_layout
+    settings = SkeletonSettings(layout=layout, file_layout=own_layout, view=shape.chosen_view, estimation=estimation)
+    stage = SkeletonStage(settings, resources.absolute())
+    joints, dataset = list(LAYOUTS[layout].joints), msgspec.structs.replace(catalog.dataset, people=estimation.people)
+    header = Header(FORMAT_VERSION, stage.name, settings.stored(), dataset, joints=joints, boxes_from=boxes_from)
+    jobs = estimation_jobs(workspace, catalog, folder, header, stage.revision)
     build_set(folder, header, jobs, stage, options, workspace.jobs)
     return folder
 

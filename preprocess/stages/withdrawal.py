@@ -1,5 +1,6 @@
 """Deleting a row from a clip list withdraws that clip: it is wiped from every set that shows a person."""
 
+from functools import partial
 from pathlib import Path
 
 from smarthome.preprocess.catalog.recordings import Catalog
@@ -17,18 +18,21 @@ def purge_withdrawn(catalog: Catalog, dataset_folder: Path) -> None:
         return  # in a download, a file that is gone may only be on an unplugged disk
     listed = {recording.id: {clip.id for clip in recording.clips} for recording in catalog.recordings}
 
-    def is_withdrawn(record: Record) -> bool:
-        return not listed.get(record.id, set()).issuperset(clip.id for clip in record.clips)
-
-    for stage in STAGES:
-        for folder in sorted((dataset_folder / stage).glob("*/")):
+    for name, stage in ((name, stage_named(name)) for name in STAGES if (dataset_folder / name).exists()):
+        is_withdrawn = partial(_is_withdrawn, listed, stage.clip_type.stored_by_clip)
+        for folder in sorted((dataset_folder / name).glob("*/")) if stage.shows_people else ():
             inventory = take_inventory(folder)
-            records = [record for shard in inventory.shards for record in shard.records]
-            withdrawn = sorted({clip.id for r in records for clip in r.clips if clip.id not in listed.get(r.id, ())})
-            if withdrawn and stage_named(stage).shows_people and _is_of(catalog, inventory):
+            withdrawn = sorted({r.id for shard in inventory.shards for r in shard.records if is_withdrawn(r)})
+            if withdrawn and _is_of(catalog, inventory):
                 with sole_writer(folder):
                     purge(folder, take_inventory(folder), is_withdrawn)
-                log.warning(f"Purged {len(withdrawn):,} clips that left the list from {folder}: {first_few(withdrawn)}")
+                log.warning(f"Purged from {folder} what left the list: {first_few(withdrawn)}")
+
+
+def _is_withdrawn(listed: dict[str, set[str]], stored_by_clip: bool, record: Record) -> bool:
+    if record.id not in listed:
+        return True
+    return stored_by_clip and any(clip.id not in listed[record.id] for clip in record.clips)
 
 
 def _is_of(catalog: Catalog, inventory: Inventory) -> bool:

@@ -17,6 +17,7 @@ class Backend(ABC):
     options: tuple[str, ...] = ()  # those that change its boxes
 
     reads_skeletons: ClassVar[bool] = False
+    finds_everyone: ClassVar[bool] = True  # or else it follows one person, and passes over the rest
     shares_network: ClassVar[bool] = False  # so workers are threads of one process
 
     def settings(self, options: DetectorOptions, resources: Resources, skeleton_source: str) -> DetectionSettings:

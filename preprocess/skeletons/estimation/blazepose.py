@@ -1,0 +1,151 @@
+"""BlazePose (Bazarevsky et al., 2020), run directly on LiteRT."""
+
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from smarthome.data_manifests import SmarthomeError
+from smarthome.preprocess.io.errors import errors_about, import_extra
+from smarthome.preprocess.io.weights import download, sha256_of
+from smarthome.preprocess.video.frames import Frame
+
+from .base import Pose, Region
+
+_ASSETS = "https://storage.googleapis.com/mediapipe-assets/modules"
+DETECTOR, LANDMARKS = "pose_detection.tflite", "pose_landmark_full.tflite"
+# Each file's address and SHA-256.
+WEIGHTS = {
+    DETECTOR: (
+        f"{_ASSETS}/pose_detection/{DETECTOR}?generation=1782183650790966",
+        "a63c614bef30d35947f13be361820b1e4e3bec9cfeebf4d11216a18373108e85",
+    ),
+    LANDMARKS: (
+        f"{_ASSETS}/pose_landmark/{LANDMARKS}?generation=1782183658450386",
+        "e9a5c5cb17f736fafd4c2ec1da3b3d331d6edbe8a0d32395855aeb2cdfd64b9f",
+    ),
+}
+_WITHOUT_DOWNLOAD = f"Put {' and '.join(WEIGHTS)} in a folder, and pass it with --pose-weights DIR"
+
+_DETECTOR_PX, _LANDMARK_PX, _HEATMAP_PX = 224, 256, 64
+_ANCHOR_GRIDS = ((28, 2), (14, 2), (7, 6))  # cells a side, and anchors in each cell
+_JOINTS, _HIP_CENTRE, _CROWN = 33, 33, 34  # the last two points only say where to look next
+_REGION_SCALE = 2.5  # a region's side, in distances from the hips to the point above the head
+_LEAST_DETECTION, _LEAST_FLAG = 0.5, 0.5
+_PEAK_REACH = 3  # heatmap cells around a joint in which its peak is looked for
+_CLEAR_PEAK = 0.5  # a joint whose peak is this high is found; a lower one is partly a guess
+
+
+def weights_file(name: str, folder: Path | None) -> Path:
+    url, sha256 = WEIGHTS[name]
+    if folder is None:
+        return download(url, name, lambda path: sha256_of(path) == sha256, _WITHOUT_DOWNLOAD)
+    with errors_about(folder / name):
+        if sha256_of(folder / name) != sha256:
+            raise SmarthomeError(f"damaged, or another version than that at {url}")
+    return folder / name
+
+
+class _Network:
+    def __init__(self, path: Path) -> None:
+        litert = import_extra("ai_edge_litert.interpreter", "pose")
+        self._interpreter = litert.Interpreter(model_content=path.read_bytes(), num_threads=1)
+        self._interpreter.allocate_tensors()
+        self._input = self._interpreter.get_input_details()[0]["index"]
+        self._outputs = [output["index"] for output in self._interpreter.get_output_details()]
+
+    def __call__(self, image: np.ndarray) -> list[np.ndarray]:
+        self._interpreter.set_tensor(self._input, image[None])
+        self._interpreter.invoke()
+        return [self._interpreter.get_tensor(index)[0] for index in self._outputs]
+
+
+class BlazePose:
+    def __init__(self, weights: Path | None) -> None:
+        import_extra("ai_edge_litert", "pose")  # before any download
+        self._detector = _Network(weights_file(DETECTOR, weights))
+        self._landmarks = _Network(weights_file(LANDMARKS, weights))
+        self._anchors = np.concatenate([_cell_centres(cells).repeat(count, 0) for cells, count in _ANCHOR_GRIDS])
+
+    def find(self, frame: Frame, area: Region) -> list[Region]:
+        image = _cut_out(frame, area, _DETECTOR_PX, cv2.BORDER_CONSTANT)
+        offsets, logits = self._detector(image * np.float32(2 / 255) - 1)
+        scores = _sigmoid(logits[:, 0])
+        rows = np.flatnonzero(scores >= _LEAST_DETECTION)
+        # A face's centre and size, then the hips' centre, a point above the head, and two that are not needed.
+        points = offsets[rows].reshape(-1, 6, 2) / _DETECTOR_PX + self._anchors[rows, None]  # (found, points, xy)
+        faces, face_sides, scores = points[:, 0], offsets[rows, 2] / _DETECTOR_PX, scores[rows]
+        found, free = [], np.ones(len(rows), bool)
+        while free.any():  # the anchors that see one face vote on its body
+            best = np.argmax(scores * free)
+            same = free & (np.linalg.norm(faces - faces[best], axis=1) <= abs(face_sides[best]) / 2)
+            region = _region_from(*area.to_frame(np.average(points[same, 2:4], 0, scores[same])))
+            found.append((scores[best] * region.side, region))
+            free &= ~same
+        return [region for _, region in sorted(found, key=lambda pair: -pair[0])]
+
+    def estimate(self, frame: Frame, region: Region) -> Pose | None:
+        image = _cut_out(frame, region, _LANDMARK_PX, cv2.BORDER_REPLICATE)
+        landmarks, flag, mask, heatmaps, world = self._landmarks(image * np.float32(1 / 255))
+        if flag[0] < _LEAST_FLAG:
+            return None
+        landmarks = landmarks.reshape(-1, 5)  # (points, x y z visibility presence)
+        points, peaks = _refined(landmarks[:, :2] / _LANDMARK_PX, heatmaps)
+        pixels = region.to_frame(points)
+        joints = world.reshape(-1, 3)[:_JOINTS]  # (joints, xyz), on the region's axes with y down
+        joints[:, :2] = -joints[:, :2] @ region.axes.T
+        in_frame = ((pixels >= 0) & (pixels <= frame.size)).all(1)
+        # The network calls a joint visible even where it has guessed the pose; the heatmap shows what it really saw.
+        confidence = (_sigmoid(landmarks[:, 3]) * np.minimum(peaks / _CLEAR_PEAK, 1) * in_frame)[:_JOINTS]
+        outline = np.concatenate([region.to_frame(_outline(mask[..., 0])), pixels[:_JOINTS][confidence > 0.5]])
+        if not len(outline):
+            return None
+        box = np.concatenate([outline.min(0), outline.max(0)]).clip(0, [*frame.size, *frame.size])
+        next_region = _region_from(pixels[_HIP_CENTRE], pixels[_CROWN])
+        return Pose(joints, pixels[:_JOINTS], confidence, box, float(peaks[:_JOINTS].mean()), next_region)
+
+
+def _sigmoid(logits: np.ndarray) -> np.ndarray:
+    return (1 + np.tanh(logits / 2)) / 2
+
+
+def _cell_centres(cells: int) -> np.ndarray:
+    y, x = np.divmod(np.arange(cells * cells), cells)
+    return (np.stack([x, y], 1) + 0.5) / cells
+
+
+def _region_from(hips: np.ndarray, crown: np.ndarray) -> Region:
+    x, y = crown - hips
+    return Region(hips, max(_REGION_SCALE * float(np.hypot(x, y)), 1.0), float(np.arctan2(x, -y)))
+
+
+def _cut_out(frame: Frame, region: Region, size: int, border: int) -> np.ndarray:
+    """uint8 (size, size, 3). Only the part of the frame that the region covers is converted to RGB."""
+    corners = region.to_frame(np.array([[0, 0], [0, 1], [1, 0], [1, 1]]))
+    low = (corners.min(0) - 1).clip(0, np.subtract(frame.size, 2)).astype(int)
+    high = (corners.max(0) + 2).clip(low + 2, frame.size).astype(int)
+    image, shrink = frame.rgb((low[0], low[1], high[0], high[1])), 1
+    while region.side / size > 3 * shrink and min(image.shape[:2]) >= 4:  # or the samples would skip most pixels
+        image, shrink = cv2.resize(image, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA), 2 * shrink
+    first_sample = (region.to_frame(np.full((1, 2), 0.5 / size))[0] - low) / shrink - 0.5
+    to_image = np.column_stack([region.axes * region.side / size / shrink, first_sample])
+    return cv2.warpAffine(
+        image, to_image, (size, size), flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, borderMode=border
+    )
+
+
+def _refined(points: np.ndarray, heatmaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each point moved to the centre of a clear peak beside it in its heatmap, and the height of that peak."""
+    cells = (points * _HEATMAP_PX).astype(int)[:, :, None] + np.arange(-_PEAK_REACH, _PEAK_REACH + 1)
+    x, y = cells[:, 0, None, :], cells[:, 1, :, None]  # (points, 1, cells) and (points, cells, 1)
+    inside = (x >= 0) & (x < _HEATMAP_PX) & (y >= 0) & (y < _HEATMAP_PX)
+    heat = _sigmoid(heatmaps[y % _HEATMAP_PX, x % _HEATMAP_PX, np.arange(len(points))[:, None, None]]) * inside
+    peaks = heat.max((1, 2))
+    centres = np.stack([(heat * x).sum((1, 2)), (heat * y).sum((1, 2))], 1) / heat.sum((1, 2))[:, None].clip(1e-9)
+    return np.where(peaks[:, None] >= _CLEAR_PEAK, centres / _HEATMAP_PX, points), peaks
+
+
+def _outline(mask: np.ndarray) -> np.ndarray:
+    """Points, from 0 to 1, around the largest patch of the person's mask."""
+    contours = cv2.findContours((mask > 0).view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
+    return (max(contours, key=cv2.contourArea)[:, 0] + 0.5) / _LANDMARK_PX if contours else np.empty((0, 2))

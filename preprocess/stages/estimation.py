@@ -1,0 +1,147 @@
+"""Skeletons from a recording's video, for the stages that would otherwise read a skeleton file."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from smarthome.data_manifests import LAYOUTS, SmarthomeError
+from smarthome.preprocess.catalog.recordings import Catalog, Recording
+from smarthome.preprocess.detection.backends import backend_named
+from smarthome.preprocess.detection.hints import TrackHints
+from smarthome.preprocess.detection.schema import Detections
+from smarthome.preprocess.detection.settings import DetectionSettings
+from smarthome.preprocess.io.errors import log
+from smarthome.preprocess.io.resources import Resources
+from smarthome.preprocess.records import Header, Record
+from smarthome.preprocess.shards.format import INDEX, read_index
+from smarthome.preprocess.shards.inventory import take_inventory
+from smarthome.preprocess.shards.jobs import Job
+from smarthome.preprocess.shards.storage import Stored
+from smarthome.preprocess.skeletons.estimation import ESTIMATORS, load_estimator
+from smarthome.preprocess.skeletons.estimation.video import estimate_skeleton
+from smarthome.preprocess.skeletons.schema import Skeleton
+from smarthome.preprocess.skeletons.settings import EstimationOptions, EstimationSettings
+from smarthome.preprocess.video import decoding
+from smarthome.preprocess.video.ledger import Damage
+
+from .base import spans_of
+from .detections import DetectionStage, job_from_boxes, load_detections, stored_settings
+from .sets import open_shards
+from .workspace import Workspace
+
+Estimate = tuple[Skeleton, Damage]
+
+
+@dataclass(frozen=True)
+class Estimation:
+    settings: EstimationSettings
+    resources: Resources
+
+    @property
+    def layout(self) -> str:
+        return ESTIMATORS[self.settings.estimator].layout
+
+    @property
+    def detection(self) -> DetectionStage | None:
+        if self.settings.detection is None:
+            return None
+        return DetectionStage(DetectionStage.settings_from(self.settings.detection), self.resources)
+
+    def start(self) -> None:
+        load_estimator(self.settings.estimator, self.resources.pose_weights)
+
+    def skeleton(self, recording: Recording, detections: Detections | None = None) -> Estimate:
+        """`detections` are the recording's own, if they are already stored."""
+        assert recording.video
+        if detections is None and self.detection:
+            detections = self.detection.prepare(recording)
+        damage = Damage()
+        skeleton = estimate_skeleton(
+            decoding.read_frames(recording.video, damage=damage),
+            load_estimator(self.settings.estimator, self.resources.pose_weights),
+            LAYOUTS[self.layout],
+            self.settings.people,
+            TrackHints(detections) if detections else None,
+        )
+        return skeleton, damage
+
+    def skeleton_for(self, job: Job) -> Estimate:
+        with suppress(SmarthomeError):  # an earlier estimate only saves time
+            if job.earlier:
+                return Skeleton(**job.earlier.load()[0]), Damage()
+        return self.skeleton(job.recording, load_detections(job.upstream) if job.upstream else None)
+
+
+def choose_estimation(
+    workspace: Workspace, catalog: Catalog, options: EstimationOptions, former: Header | None
+) -> tuple[EstimationSettings, str]:
+    """The settings, and the name of the detections set that guides the estimator, if any.
+
+    A set that exists keeps its choices, or detections that were made after it would change its settings.
+    """
+    stored = former.settings.get("estimation") if former else None
+    name = options.detections or (former.boxes_from if former and stored else _usual_detections(workspace, catalog))
+    detection = read_index(workspace.set_folder(DetectionStage.name, name))[0].settings if name else None
+    people = options.people or (stored and stored["people"]) or catalog.dataset.people or 1
+    settings = EstimationSettings(people=people, detection=detection)
+    log.info(
+        f"Estimating skeletons from video with {settings.estimator}" + f", guided by the detections {name}" * bool(name)
+    )
+    return settings, name
+
+
+def _usual_detections(workspace: Workspace, catalog: Catalog) -> str:
+    """A finished set of every video, by a detector that sees more than the estimator does itself."""
+    videos = {recording.id for recording in catalog.with_video()}
+    for index in sorted((workspace.shards / catalog.dataset.name / DetectionStage.name).glob(f"*/{INDEX}")):
+        settings: DetectionSettings | None = stored_settings(index.parent)
+        backend, contents = settings and backend_named(settings.detector), read_index(index.parent)[1]
+        covered = {record.id for record in contents.records} | set(contents.unreadable)
+        if backend and backend.finds_everyone and not backend.reads_skeletons and covered >= videos:
+            return index.parent.name
+    return ""
+
+
+def estimation_jobs(workspace: Workspace, catalog: Catalog, folder: Path, header: Header, revision: int) -> list[Job]:
+    recordings = catalog.with_video()
+    if header.boxes_from:
+        boxes = open_shards(workspace.set_folder(DetectionStage.name, header.boxes_from))
+        jobs = [job_from_boxes(recording, boxes) for recording in recordings]
+    else:
+        jobs = [Job(r, list(filter(None, [r.video])), f":{spans_of(r)}") for r in recordings]
+    return _with_earlier_estimates(jobs, folder, header, revision)
+
+
+def _with_earlier_estimates(jobs: list[Job], folder: Path, header: Header, revision: int) -> list[Job]:
+    """Estimating is slow, so a new segment or another view starts from joints that some set holds as they came."""
+    by_id = {job.recording.id: job for job in jobs}
+    for sibling in sorted(folder.parent.glob("*/")):
+        for shard in take_inventory(sibling).shards:
+            settings = shard.header.settings
+            if settings.get("estimation") != header.settings["estimation"]:
+                continue
+            for record in shard.records:
+                job = by_id.get(record.id)
+                if (
+                    job
+                    and record.revision == revision
+                    and _is_as_estimated(record, settings)
+                    and _has_inputs(job, record)
+                ):
+                    by_id[record.id] = replace(job, earlier=Stored((sibling / shard.name).absolute(), record.id))
+    return list(by_id.values())
+
+
+def _is_as_estimated(record: Record, settings: dict[str, Any]) -> bool:
+    """Where the video is damaged, only decoding it tells which segments are."""
+    unrotated = record.untrimmed or not settings["view"]
+    return unrotated and settings["layout"] == settings["file_layout"] and not record.facts[record.id].damaged_frames
+
+
+def _has_inputs(job: Job, record: Record) -> bool:
+    same_boxes = record.depends.partition(":")[0] == job.depends.partition(":")[0]
+    try:
+        return same_boxes and job.sources[0].matches(record.sources[0])
+    except SmarthomeError:
+        return False  # the worker will meet the same error, and report it
