@@ -82,3 +82,11 @@ def _on_video_time(numbers: np.ndarray, video: Source) -> np.ndarray:
     if len(video_times_s) == len(numbers):
         return from_zero(video_times_s)
     return from_zero(numbers) * duration_s(video_times_s) / (duration_s(numbers) or 1)
+
+
+def poses_shown(pose_count: int, video_times_s: np.ndarray) -> np.ndarray:
+    """The other way round: for each frame of a video, the index of its pose."""
+    if pose_count == len(video_times_s):
+        return np.arange(pose_count)
+    shares = from_zero(video_times_s) / (np.ptp(video_times_s) or 1)
+    return np.round(shares * (pose_count - 1)).astype(int)

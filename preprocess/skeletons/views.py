@@ -15,7 +15,7 @@ _OPENING_FRAMES = 5
 _GLITCH = np.radians(30)
 # The paper's roll holds fully up to the first angle, and not at all from the second.
 _TRUST = np.radians([45, 70])
-_EXACT = np.radians([45, 55])  # between these, the formula as printed gives way to its guarded form
+_EXACT = np.radians([40, 50])  # between these, the formula as printed gives way to its guarded form
 _MOST_TIPPED = np.radians(20)
 
 

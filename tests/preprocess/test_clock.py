@@ -16,6 +16,8 @@ from smarthome.preprocess.skeletons.settings import ReadingOptions
 from smarthome.preprocess.stages.skeletons import SkeletonStage
 from tests.helpers import block_clip, body, clip_list, prep, train
 
+from .footage import walking, write
+
 NUCLA = "a01_s01_e00_v01.json"
 MANIFEST = """name = "own"
 pattern = '(?P<label>a)'
@@ -99,6 +101,16 @@ def test_segments_without_a_clock_ask_for_one(command):
     dataset = [*clip_list("label,skeleton,start_s,end_s", "a,a.npy,0.2,0.5"), "--layout", "kinect20"]
     assert "--fps" in prep(command, *dataset, status=1).stderr
     prep(command, *dataset, "--fps", 15)
+
+
+@pytest.mark.parametrize(("poses", "shown"), [(4, [0, 1, 2, 3]), (11, [0, 1, 2, 10])])
+def test_pose_boxes_follow_a_video_whose_frames_are_unevenly_spaced(poses, shown):
+    write("uneven.mkv", walking(4), times_ms=[0, 100, 200, 1000])
+    corners = np.linspace([10, 20], [30, 60], 17)
+    np.save("uneven.npy", [corners + [10 * pose, 0] for pose in range(poses)])
+    prep("detect", *clip_list("label,video,skeleton", "a,uneven.mkv,uneven.npy"), "--detector", "pose")
+    boxes = open_shards("shards/own/detections/pose")["uneven"].candidates
+    np.testing.assert_allclose(boxes[:, [1, 3]].mean(1), 20 + 10 * np.array(shown), atol=0.01)
 
 
 def test_labels_that_count_frames_cut_the_same_frames_at_any_rate(untrimmed):

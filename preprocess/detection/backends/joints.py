@@ -8,6 +8,7 @@ from smarthome.preprocess.detection import boxes
 from smarthome.preprocess.detection.settings import DetectionSettings, DetectorOptions
 from smarthome.preprocess.io.resources import Resources
 from smarthome.preprocess.io.sources import Source
+from smarthome.preprocess.skeletons.clock import poses_shown
 from smarthome.preprocess.skeletons.readers import read_skeleton
 from smarthome.preprocess.video.decoding import Survey
 
@@ -34,8 +35,7 @@ class JointBoxes(GivenBoxes):
             raise SmarthomeError("has no 2D joints, which --detector pose needs")
         if not len(skeleton.times_s):
             return {frame: np.empty((0, 5)) for frame in range(frames)}
-        # The two may differ in length, so they are aligned by relative time.
-        pixels = skeleton.joints_px[np.linspace(0, len(skeleton.times_s) - 1, frames).round().astype(int)]
+        pixels = skeleton.joints_px[poses_shown(len(skeleton.times_s), video.times_s)]
         pixels = pixels * video.display.scale_for(pixels)
         tight = np.concatenate([np.fmin.reduce(pixels, 2), np.fmax.reduce(pixels, 2)], -1)  # (frames, persons, 4)
         scores = np.full((*tight.shape[:2], 1), _BYSTANDER_SCORE)
