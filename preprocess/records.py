@@ -65,6 +65,7 @@ class Facts(msgspec.Struct, frozen=True, omit_defaults=True):
     persons: int = 1  # skeletons: how many are ever present
     axes: int = 3
     damaged_frames: int = 0  # frames of the video that are lost or spoiled
+    hidden_frames: int = 0  # crops with privacy: frames that were hidden whole
 
 
 class Record(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -159,7 +159,8 @@ class Previewer:
         actors = actor_boxes(detections, settings["track"], settings["people"])
         for frame, (image, origin, scale) in zip(frames, self._backdrops(clip, detected, frames)):
             at = min(frame, len(actors) - 1)
-            nearest = detections.examined[np.abs(detections.examined - at).argmin()] if len(detections.examined) else at
+            keyframes = detections.keyframes
+            nearest = keyframes[np.abs(keyframes - at).argmin()] if len(keyframes) else at
             shapes = [("candidates", box) for box in detections.at(nearest) if box[4] >= 0.3]
             shapes += [("union", boxes.union(actors)), ("actor", actors[at]), ("square", clip.windows[frame])]
             for name, box in shapes:

@@ -41,6 +41,8 @@ def describe_set(folder: Path) -> str:
     ]
     meanings = stage_named(header.stage).flag_meanings
     lines += [f"  {len(ids):,} flagged {flag} ({meanings[flag]}): {first_few(ids)}" for flag, ids in flagged.items()]
+    if hidden := sum(facts.hidden_frames for record in contents.records for facts in record.facts.values()):
+        lines.append(f"  {hidden:,} frames ({hidden / frames:.0%}) are hidden whole, as somebody may be in them unseen")
     if contents.unreadable:
         lines.append(f"  {len(contents.unreadable):,} unreadable: {first_few(contents.unreadable)}")
     if contents.state != "unfinished" and (kept := take_inventory(folder).unlisted()):

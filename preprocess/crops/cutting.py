@@ -30,6 +30,7 @@ class Crops:
     times_s: list[float] = field(default_factory=list)
     windows: list[np.ndarray] = field(default_factory=list)
     jpegs: list[bytes] = field(default_factory=list)
+    hidden_frames: int = 0  # those that privacy hid whole
     damaged_frames: int = 0  # in the whole span; only its last piece tells
 
     def frames(self, indices: Sequence[int] | np.ndarray) -> np.ndarray:
@@ -106,6 +107,7 @@ def crop_spans(
             crop = cut_square(frame, window, settings.size)
             if settings.privacy and hidden is not None:
                 privacy.hide(crop, window, hidden, settings.privacy)
+                span.piece.hidden_frames += privacy.hides_whole_frame(detections, index)
             if figures:
                 privacy.draw_figures(crop, window, *figures, index / max(last, 1))
             span.piece.times_s.append(frame.time_s - span.start_s)

@@ -5,7 +5,7 @@ import numpy as np
 
 from smarthome.data_manifests import LAYOUTS, Layout, SmarthomeError
 from smarthome.preprocess.detection import boxes
-from smarthome.preprocess.detection.schema import Detections
+from smarthome.preprocess.detection.schema import CONFIDENT, Detections
 from smarthome.preprocess.io.sources import Source
 from smarthome.preprocess.skeletons.readers import read_skeleton
 from smarthome.preprocess.skeletons.schema import Skeleton, landmark
@@ -13,29 +13,53 @@ from smarthome.preprocess.skeletons.schema import Skeleton, landmark
 from .squares import GREY
 
 _POSSIBLE_PERSON = 0.1
-_PADDING = 0.12  # of the box's longer side
+# Of a box's longer side. A detector can leave out an arm that is stretched along the floor.
+_PERSON_PADDING, _OTHER_PADDING = 0.25, 0.12
 _CELLS = 8  # across the largest hidden region; a face is then two cells at the very most
-_TRUSTED_GAP_S = 2.0
+_TRUSTED_GAP_S = 2.0  # between two keyframes; a little over their beat
 
 
 def regions_to_hide(detections: Detections, frame: int) -> np.ndarray:
     """Boxes over everyone who may be in the frame: those at the keyframes around it, and all that moves between."""
-    examined, whole = detections.examined, detections.whole_frame[None]
-    before, after = examined.searchsorted(frame, "right") - 1, examined.searchsorted(frame)
-    if before < 0 or after == len(examined):
-        return whole
-    # One keyframe more on each side covers someone whom the detector misses for a moment.
-    around = examined[max(before - 1, 0) : after + 2].tolist()
-    found = [detections.at(key) for key in around]
-    start, end = int(examined[before]), int(examined[after])
-    # Anyone who was seen earlier and is missing now may still be there.
-    counts = detections.head_counts
-    someone_missing = min(counts[before], counts[after]) < max(1, counts[: after + 1].max())
-    if someone_missing or detections.times_s[end] - detections.times_s[start] > _TRUSTED_GAP_S:
-        return whole
-    people = np.concatenate([rows[rows[:, 4] >= _POSSIBLE_PERSON, :4] for rows in found])
-    regions = np.concatenate([people, detections.motion_in(start, end + 2)[:, 1:]])
-    return boxes.grown(regions, _PADDING * boxes.side(regions))
+    if hides_whole_frame(detections, frame):
+        return detections.whole_frame[None]
+    start, end = detections.keyframes[list(_places_around(detections.keyframes, frame))].tolist()
+    # One look more on each side covers someone whom the detector misses for a moment.
+    before, after = _places_around(detections.examined, frame)
+    looks = detections.examined[max(before - 1, 0) : after + 2]
+    found = np.concatenate([detections.at(look) for look in looks.tolist()])
+    is_confident = found[:, 4] >= CONFIDENT
+    people, guesses = found[is_confident, :4], found[~is_confident & (found[:, 4] >= _POSSIBLE_PERSON), :4]
+    # What the detector once took for a person stays hidden while it looks the same, even if it seems to be clutter.
+    once_found = detections.lost_in(start, end + 1)[:, :4]
+    others = np.concatenate([guesses, once_found, detections.motion_in(start, end + 2)[:, 1:]])
+    return np.concatenate([_padded(people, _PERSON_PADDING), _padded(others, _OTHER_PADDING)])
+
+
+def _padded(regions: np.ndarray, share: float) -> np.ndarray:
+    return boxes.grown(regions, share * boxes.side(regions))
+
+
+def hides_whole_frame(detections: Detections, frame: int) -> bool:
+    """Whether somebody may be in the frame whose outline is not known."""
+    keyframes, counts = detections.keyframes, detections.head_counts
+    before, after = _places_around(keyframes, frame)
+    if before < 0 or after == len(keyframes):
+        return True
+    start, end = int(keyframes[before]), int(keyframes[after])
+    fewest = min(counts[before], counts[after])
+    if fewest == 0 or detections.times_s[end] - detections.times_s[start] > _TRUSTED_GAP_S:
+        return True
+    if detections.occupied is None:  # the picture was not watched, so anyone who was seen earlier may still be there
+        return bool(fewest < counts[: after + 1].max())
+    only_clutter = not ((detections.occupied[:, 0] <= start) & (detections.occupied[:, 1] > end)).any()
+    someone_is_lost = detections.lost_in(start, end + 1)[:, 4].any()
+    return bool(only_clutter or someone_is_lost)
+
+
+def _places_around(keyframes: np.ndarray, frame: int) -> tuple[int, int]:
+    """Of the last keyframe up to the frame, and of the first from it on."""
+    return int(keyframes.searchsorted(frame, "right")) - 1, int(keyframes.searchsorted(frame))
 
 
 def hide(crop: np.ndarray, window: np.ndarray, regions: np.ndarray, mode: str) -> None:

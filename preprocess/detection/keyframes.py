@@ -1,8 +1,7 @@
-"""Running a detector on few frames: a regular beat, then more wherever the picture or the boxes change."""
+"""Running a detector on few frames: none while the picture is still, else a beat, and more where the boxes change."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from itertools import pairwise
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -11,7 +10,9 @@ from smarthome.preprocess.video.decoding import Frame
 
 from . import boxes
 from .motion import MotionLog, changed, without_specks
+from .room import mask_of, relit
 from .schema import CONFIDENT, Detections, collect
+from .watching import PresenceLog
 
 # RGB images of one size in; for each, rows of x0, y0, x1, y1, score in its pixels.
 Detector = Callable[[list[np.ndarray]], list[np.ndarray]]
@@ -23,6 +24,13 @@ _SAME_PLACE_IOU = 0.55  # boxes at two keyframes that overlap less have moved or
 _EXCURSION_SHARE = 0.0015  # of the picture: about an arm's worth of pixels
 _BOX_SLACK = 0.03  # of a box's side: hair and hands stick out of it
 _LOOKED_AT = np.ones((15, 15), np.uint8)  # thumbnail pixels around an excursion that need no second look
+
+# The detector rests while the picture is as at its last look.
+_LONGEST_REST_S = 60.0  # so that neither one mistake of the detector nor the light of one moment lasts
+_NOISE_WINDOW = (3, 3)  # thumbnail pixels that are averaged, which cuts noise to a third
+_WAKING_LEVELS = 10  # grey levels after that: low, so that someone in a dim room wakes the detector
+_WAKING_PIXELS = 12  # of a thumbnail: a hand, or a whole person far away
+_FIDGET_SHARE = 0.15  # of a person's box may change, as when they breathe or turn a page, without moving the box
 
 # Decoded frames wait in memory until their stretch is settled.
 _HELD_S = 4 * _BEAT_S
@@ -46,9 +54,16 @@ class _Gap:
 
 
 def detect(frames: Iterable[Frame], detector: Detector, short_side: int | None, every_frame: bool) -> Detections:
-    search = _Search(detector, short_side)
-    settle = search.examine_all if every_frame else search.examine_keyframes
-    motion = MotionLog()
+    search, motion, presence = _Search(detector, short_side), MotionLog(), PresenceLog()
+
+    def settle(held: list[_Held]) -> None:
+        if every_frame:
+            search.examine_all(held)
+        else:
+            search.examine_keyframes(held)
+        for item in held if len(held) == len(times_s) else held[1:]:  # later stretches repeat a frame
+            presence.see(item.frame, item.thumbnail, search.boxes_on(item.frame))
+
     times_s: list[float] = []
     held: list[_Held] = []
     for frame in frames:
@@ -58,7 +73,8 @@ def detect(frames: Iterable[Frame], detector: Detector, short_side: int | None, 
             settle(held)
             held = held[-1:]  # the next stretch starts where this one ends
     settle(held)
-    return collect(np.array(times_s), held[0].frame.size, search.found, motion.rows())
+    detections = collect(np.array(times_s), held[0].frame.size, search.found, motion.rows())
+    return presence.added_to(replace(detections, rested=np.array(list(search.rested), np.int32)))
 
 
 def _is_full(held: list[_Held], every_frame: bool) -> bool:
@@ -74,6 +90,13 @@ class _Search:
     def __init__(self, detector: Detector, short_side: int | None) -> None:
         self.detector, self.short_side = detector, short_side
         self.found: dict[int, np.ndarray] = {}  # rows of x0, y0, x1, y1, score, by frame
+        self.rested: dict[int, np.ndarray] = {}  # the same for keyframes that repeat the last look
+        self._last_look: _Held | None = None
+
+    def boxes_on(self, frame: Frame) -> np.ndarray | None:
+        """Best first; None unless it is a keyframe."""
+        rows = self.found.get(frame.index, self.rested.get(frame.index))
+        return None if rows is None else rows[np.argsort(-rows[:, 4], kind="stable")]
 
     def examine_all(self, held: list[_Held]) -> None:
         frames = [item.frame for item in held if item.frame.index not in self.found]
@@ -85,14 +108,32 @@ class _Search:
                 self.found[frame.index] = rows * [scale_x, scale_y, scale_x, scale_y, 1]
 
     def examine_keyframes(self, held: list[_Held]) -> None:
-        """In rounds, so that the detector gets batches: the beat, then one more frame in each gap that needs it."""
-        keys = _beat(held)
-        gaps = [_Gap(start, end, np.zeros_like(held[0].thumbnail)) for start, end in pairwise(keys)]
-        while keys:
-            self.examine_all([held[key] for key in keys])
+        """The beat first. Then, in rounds so that the detector gets batches, a frame in each gap that needs one."""
+        gaps = self._examine_beat(held)
+        while gaps:
             halves = [pair for gap in gaps if (pair := self._split(held, gap))]
-            keys = [first_half.end for first_half, _ in halves]
+            self.examine_all([held[first_half.end] for first_half, _ in halves])
             gaps = [half for pair in halves for half in pair]
+
+    def _examine_beat(self, held: list[_Held]) -> list[_Gap]:
+        """Rest for as long as the picture allows, look a beat later, and so on. Returns the gaps before the looks."""
+        look = self._last_look or held[0]
+        if self._last_look is None:
+            self.examine_all([look])
+        gaps, key = [], 0
+        while key < len(held) - 1:
+            people, start = self._people(look.frame), key
+            while key < len(held) - 1 and _can_rest(look, people, held[key + 1]):
+                key += 1
+            for still in _beat(held, start, key):
+                self.rested[held[still].frame.index] = self.found[look.frame.index]
+            if key < len(held) - 1:
+                gaps.append(_Gap(key, _beat(held, key, len(held) - 1)[0], np.zeros_like(look.thumbnail)))
+                key = gaps[-1].end
+                look = held[key]
+                self.examine_all([look])
+        self._last_look = look
+        return gaps
 
     def _split(self, held: list[_Held], gap: _Gap) -> tuple[_Gap, _Gap] | None:
         """The gaps on each side of the frame that the detector should see next, if there is one."""
@@ -110,7 +151,8 @@ class _Search:
         return _Gap(gap.start, key, explained), _Gap(key, gap.end, explained)
 
     def _people(self, frame: Frame) -> np.ndarray:
-        rows = self.found[frame.index]
+        rows = self.boxes_on(frame)
+        assert rows is not None
         return rows[rows[:, 4] >= CONFIDENT, :4]
 
 
@@ -121,11 +163,33 @@ def _shrunk(image: np.ndarray, short_side: int | None) -> np.ndarray:
     return cv2.resize(image, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
 
 
-def _beat(held: list[_Held]) -> list[int]:
-    """The places of evenly timed frames, the first and the last among them."""
+def _beat(held: list[_Held], start: int, end: int) -> list[int]:
+    """The places of evenly timed frames after `start`, of which `end` is the last."""
     times_s = np.array([item.frame.time_s for item in held])
-    beats = int(np.clip(np.ceil((times_s[-1] - times_s[0]) / _BEAT_S - _BEAT_SLACK), 1, len(held)))
-    return np.unique(np.searchsorted(times_s, np.linspace(times_s[0], times_s[-1], beats + 1))).tolist()
+    beats = max(1, int(np.ceil((times_s[end] - times_s[start]) / _BEAT_S - _BEAT_SLACK)))
+    keys = np.unique(np.searchsorted(times_s, np.linspace(times_s[start], times_s[end], beats + 1)))
+    return keys[keys > start].tolist()
+
+
+def _can_rest(look: _Held, people: np.ndarray, now: _Held) -> bool:
+    """Whether the detector would find the people of its last look again, and nobody else."""
+    if now.frame.time_s - look.frame.time_s > _LONGEST_REST_S:
+        return False
+    difference = now.thumbnail - relit(look.thumbnail, now.thumbnail)[0].clip(0, 255)
+    stirred = np.abs(cv2.blur(difference, _NOISE_WINDOW)) > _WAKING_LEVELS
+    if np.count_nonzero(stirred) < _WAKING_PIXELS:
+        return True
+    for box in people:
+        inside = _mask_of([box], look)
+        if np.count_nonzero(stirred & inside) > _FIDGET_SHARE * np.count_nonzero(inside):
+            return False
+    return bool(np.count_nonzero(stirred & ~_mask_of(list(people), look)) < _WAKING_PIXELS)
+
+
+def _mask_of(people: list[np.ndarray], item: _Held) -> np.ndarray:
+    """The pixels of a thumbnail that these boxes of its frame cover."""
+    scale = np.tile(np.divide(item.thumbnail.shape[::-1], item.frame.size), 2)
+    return mask_of([boxes.grown(box, _BOX_SLACK * boxes.side(box)) * scale for box in people], item.thumbnail.shape)
 
 
 def _swept(before: np.ndarray, after: np.ndarray) -> list[np.ndarray]:
@@ -142,10 +206,7 @@ def _excursion(held: list[_Held], gap: _Gap, swept: list[np.ndarray]) -> tuple[i
     """The turning point of a movement that neither end of the gap shows: its frame's place, and its pixels."""
     first, last = held[gap.start], held[gap.end]
     watched = 1 - gap.explained
-    scale = np.tile(np.divide(watched.shape[::-1], first.frame.size), 2)
-    for box in swept:
-        x0, y0, x1, y1 = (boxes.grown(box, _BOX_SLACK * boxes.side(box)) * scale).round().clip(0).astype(int)
-        watched[y0:y1, x0:x1] = 0
+    watched[_mask_of(swept, first)] = 0
 
     excursions = []
     for key in range(gap.start + 1, gap.end):

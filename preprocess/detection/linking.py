@@ -63,17 +63,17 @@ def score_threshold(detections: Detections, usual: float) -> float:
 
 def link(detections: Detections) -> list[Track]:
     """Confident boxes start tracks; weak ones can only continue one, forwards or backwards."""
-    threshold, times_s = score_threshold(detections, CONFIDENT), detections.times_s
+    threshold = score_threshold(detections, CONFIDENT)
     tracks: list[Track] = []
     remembered: list[Track] = []
     unclaimed: dict[int, np.ndarray] = {}  # the weak boxes that continued no track, by frame
-    for previous, frame in pairwise([-1, *detections.examined.tolist()]):
+    for previous, frame in pairwise([-1, *detections.keyframes.tolist()]):
         rows = detections.at(frame)
         in_view = [track for track in remembered if track.frames[-1] == previous]
         if len(rows) == len(in_view) == 1 and _hardly_moved(in_view[0].rows[-1].tolist(), rows[0].tolist()):
             in_view[0].add(frame, rows[0])
             continue
-        remembered = [track for track in remembered if times_s[frame] - times_s[track.frames[-1]] < _FORGET_S]
+        remembered = [track for track in remembered if _is_remembered(track, previous, frame, detections)]
         left_over = _continue_tracks(remembered, frame, _distinct(rows), threshold, detections)
         if len(left_over):
             started = [Track([frame], [row]) for row in left_over[left_over[:, 4] >= threshold]]
@@ -83,6 +83,15 @@ def link(detections: Detections) -> list[Track]:
     for track in tracks:
         _extend_backwards(track, detections, unclaimed)
     return tracks
+
+
+def _is_remembered(track: Track, previous: int, frame: int, detections: Detections) -> bool:
+    """For a while after its last box, and then for as long as a lost person is next to that box."""
+    if detections.times_s[frame] - detections.times_s[track.frames[-1]] < _FORGET_S:
+        return True
+    lost = detections.lost_in(previous, frame)
+    reach = boxes.grown(track.rows[-1], _REACH_STRIDES * boxes.side(track.rows[-1]))
+    return bool(boxes.iou(reach, lost[lost[:, 4] == 1]).any())
 
 
 def _hardly_moved(last: list[float], row: list[float]) -> bool:
@@ -158,7 +167,7 @@ def _dashed(track: Track, frame: int, box: np.ndarray, detections: Detections) -
 
 def _extend_backwards(track: Track, detections: Detections, unclaimed: dict[int, np.ndarray]) -> None:
     """Add the weak boxes that lead up to the track's first confident one."""
-    earlier = detections.examined[: detections.examined.searchsorted(track.frames[0])]
+    earlier = detections.keyframes[: detections.keyframes.searchsorted(track.frames[0])]
     for frame in earlier[::-1].tolist():
         rows = unclaimed.get(frame, np.empty((0, 5)))
         overlap = boxes.iou(rows, track.rows[0])

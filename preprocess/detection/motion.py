@@ -6,7 +6,7 @@ import numpy as np
 from smarthome.preprocess.video.decoding import Frame
 
 _THUMBNAIL_SIDE = 160
-_CHANGED = 18  # grey levels
+CHANGED_LEVELS = 18  # grey levels: well above sensor noise and compression
 _LEAST_BLOB = 12  # thumbnail pixels
 _MOST_BLOBS = 8
 _LAG_S = 0.03  # at high frame rates, neighbouring frames differ too little
@@ -16,7 +16,7 @@ _SQUARE = np.ones((3, 3), np.uint8)
 def changed(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """A mask of the pixels that differ, once a change of exposure is allowed for."""
     drift = np.median(a[::6, ::6].astype(np.int16) - b[::6, ::6])
-    return (np.abs(a.astype(np.int16) - b - int(drift)) > _CHANGED).view(np.uint8)
+    return (np.abs(a.astype(np.int16) - b - int(drift)) > CHANGED_LEVELS).view(np.uint8)
 
 
 def without_specks(mask: np.ndarray) -> np.ndarray:

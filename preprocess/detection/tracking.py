@@ -6,7 +6,7 @@ import numpy as np
 
 from . import boxes
 from .linking import Track, link, score_threshold
-from .schema import Detections
+from .schema import CONFIDENT, LONGEST_BEAT_S, Detections, collect
 
 # `--track top`, as in the paper's code.
 _TOP_SCORE = 0.5
@@ -25,7 +25,6 @@ _INSTANT_S = 1e-3  # so that a video of one frame has some time in view
 # Where the actor is.
 _SWAY = 0.04  # of the box's side: allows for coarse keyframe boxes, and for straying between them
 _LOST_AFTER_S = 0.2  # a body does not get far in less
-_UNEXAMINED_S = 2.5  # longer than between keyframes: a box file that skips this much has lost its person
 _STILL_THERE_S = 2.0  # a little over the time between keyframes
 
 # Following a lost actor by motion, in shares of their last box's longer side.
@@ -47,10 +46,35 @@ def loses_someone(detections: Detections) -> bool:
 
 
 def occupied_frames(detections: Detections) -> np.ndarray:
-    """Whether somebody is in each frame. Someone who is lost away from the frame's sides still counts for a moment."""
+    """Whether somebody is in each frame, seen or lost."""
+    tracks = link(detections)
+    if detections.occupied is None:
+        return _occupied_by(tracks, detections)
+    if not len(detections.occupied) and not detections.head_counts.any():
+        # The detector was never confident. Its best guesses are people where they moved.
+        return _occupied_by([track for track in tracks if _has_moved(track, detections)], detections)
+    occupied = np.zeros(len(detections.times_s), bool)
+    for start, stop in detections.occupied.tolist():
+        occupied[start:stop] = True
+    # A stay begins with the weak boxes that lead up to its first confident one.
+    arrivals = set(detections.occupied[:, 0].tolist())
+    for track in tracks:
+        confident = [frame for frame, row in zip(track.frames, track.rows) if row[4] >= CONFIDENT]
+        if confident and confident[0] in arrivals:
+            occupied[track.frames[0] : confident[0]] = True
+    return occupied
+
+
+def _has_moved(track: Track, detections: Detections) -> bool:
+    moved = detections.motion_in(track.frames[0], track.frames[-1] + 1)[:, 1:]
+    return bool(boxes.iou(boxes.union(np.array(track.rows)), moved).any())
+
+
+def _occupied_by(tracks: list[Track], detections: Detections) -> np.ndarray:
+    """From the boxes alone. Someone who is lost away from the frame's sides still counts for a moment."""
     times_s = detections.times_s
     occupied = np.zeros(len(times_s), bool)
-    for track in link(detections):
+    for track in tracks:
         for start, end, box in zip(track.frames, [*track.frames[1:], len(times_s)], track.rows):
             if _missed_between(detections, start, end) and _at_side(box, detections):
                 end = start + 1
@@ -60,8 +84,8 @@ def occupied_frames(detections: Detections) -> np.ndarray:
 
 def _missed_between(detections: Detections, start: int, end: int) -> bool:
     """Whether the detector looked between two sightings of a person, and so failed to find them."""
-    examined = detections.examined
-    return bool(examined.searchsorted(end) > examined.searchsorted(start, "right"))
+    keyframes = detections.keyframes
+    return bool(keyframes.searchsorted(end) > keyframes.searchsorted(start, "right"))
 
 
 def _at_side(box: np.ndarray, detections: Detections) -> bool:
@@ -89,7 +113,7 @@ def _top(detections: Detections, people: int) -> list[np.ndarray]:
 def _best_boxes(detections: Detections, people: int) -> Track:
     """The union of each frame's best boxes, whoever they are on."""
     threshold, track = score_threshold(detections, _TOP_SCORE), Track()
-    for frame in detections.examined.tolist():
+    for frame in detections.keyframes.tolist():
         rows = detections.at(frame)
         best = rows[rows[:, 4] >= threshold][:people]
         if len(best):
@@ -99,8 +123,9 @@ def _best_boxes(detections: Detections, people: int) -> Track:
 
 def _follow(detections: Detections, people: int) -> list[np.ndarray]:
     """Two paths of shape (frames, 4) for each actor: their padded boxes, and their boxes grown while they are lost."""
+    detections = _with_lost_people(detections)
     tracks, frame_count = link(detections), len(detections.times_s)
-    on_keyframes = len(detections.examined) < frame_count / 2
+    on_keyframes = len(detections.keyframes) < frame_count / 2
     sway = _SWAY if on_keyframes else 0
     paths = []
     for track in _actors(tracks, detections, people):
@@ -111,6 +136,21 @@ def _follow(detections: Detections, people: int) -> list[np.ndarray]:
             _keep_up_with_motion(path, seen, frames, detections, others)
         paths += [padded, path]
     return paths
+
+
+def _with_lost_people(detections: Detections) -> Detections:
+    """For a segment that starts after someone was lost: as if the detector had found them in their place.
+
+    Where their last box is known, following its motion is tighter, as a place takes in shadows and rucked rugs.
+    """
+    if not detections.lost_in(0, 1)[:, 4].any():
+        return detections
+    found = {}
+    for frame in {0, *detections.keyframes.tolist()}:  # a box file may have no key in the whole segment
+        lost = detections.lost_in(frame, frame + 1)
+        places = lost[lost[:, 4] == 1, :4]
+        found[frame] = np.vstack([detections.at(frame), np.insert(places.astype(float), 4, CONFIDENT, axis=1)])
+    return collect(detections.times_s, detections.frame_size, found, detections.motion)
 
 
 def by_prominence(tracks: list[Track], detections: Detections) -> list[Track]:
@@ -125,8 +165,8 @@ def _actors(tracks: list[Track], detections: Detections, people: int) -> list[Tr
 
 
 def _prominences(tracks: list[Track], detections: Detections) -> np.ndarray:
-    # Each examined frame stands for the time from halfway to the one before it until halfway to the next.
-    edges_s = np.r_[0, detections.times_s[detections.examined], detections.times_s[-1]]
+    # Each keyframe stands for the time from halfway to the one before it until halfway to the next.
+    edges_s = np.r_[0, detections.times_s[detections.keyframes], detections.times_s[-1]]
     stands_for_s = (edges_s[2:] - edges_s[:-2]) / 2 + _INSTANT_S
     return np.array([_prominence(track, detections, stands_for_s) for track in tracks])
 
@@ -134,15 +174,15 @@ def _prominences(tracks: list[Track], detections: Detections) -> np.ndarray:
 def _prominence(track: Track, detections: Detections, stands_for_s: np.ndarray) -> float:
     """Time in view, size and confidence, marked down for never moving and for only passing through."""
     rows = np.array(track.rows)
-    in_view_s = stands_for_s[detections.examined.searchsorted(track.frames)]
+    in_view_s = stands_for_s[detections.keyframes.searchsorted(track.frames)]
     presence = (in_view_s * rows[:, 4] ** 2 * np.sqrt(boxes.area(rows))).sum()
 
     low_edges, high_edges = np.percentile(rows[:, :4], _RANGE_PERCENTILES, axis=0)
     movement = (high_edges - low_edges).max() / np.median(boxes.side(rows))
     liveliness = np.interp(movement, _JITTER_AND_MOVEMENT, [_CLUTTER_WEIGHT, 1])
 
-    arrives = track.frames[0] > detections.examined[0] and _at_side(rows[0], detections)
-    leaves = track.frames[-1] < detections.examined[-1] and _at_side(rows[-1], detections)
+    arrives = track.frames[0] > detections.keyframes[0] and _at_side(rows[0], detections)
+    leaves = track.frames[-1] < detections.keyframes[-1] and _at_side(rows[-1], detections)
     return float(presence * liveliness * _PASSER_BY_WEIGHT ** (int(arrives) + int(leaves)))
 
 
@@ -153,7 +193,7 @@ def _lost_stretches(track: Track, detections: Detections) -> list[tuple[int, ran
     for start, end in pairwise(track.frames):
         if end - start == 1:
             continue
-        if _missed_between(detections, start, end) or times_s[end] - times_s[start] > _UNEXAMINED_S:
+        if _missed_between(detections, start, end) or times_s[end] - times_s[start] > LONGEST_BEAT_S:
             stretches.append((start, range(start + 1, end)))
     first, last = track.frames[0], track.frames[-1]
     stretches.append((first, range(first - 1, -1, -1)))

@@ -134,9 +134,13 @@ class CropStage(Stage[CropSettings, CropRecording]):
         for piece in prepared.pieces(spans, _FRAMES_PER_WRITE):
             name = clips[piece.span].id
             shard.append(name, piece.arrays())
-            frames = len(piece.jpegs) + (facts[name].frames if name in facts else 0)
+            so_far = facts.get(name, Facts(frames=0))
             facts[name] = Facts(
-                frames, digest([content, spans[piece.span]]), piece.flags, damaged_frames=piece.damaged_frames
+                so_far.frames + len(piece.jpegs),
+                digest([content, spans[piece.span]]),
+                piece.flags,
+                damaged_frames=piece.damaged_frames,
+                hidden_frames=so_far.hidden_frames + piece.hidden_frames,
             )
         if len(facts) < len(clips):
             raise SmarthomeError(f"{prepared.video}: ends before its last segment starts")

@@ -13,6 +13,7 @@ from smarthome.preprocess.detection.backends import Backend, backend_named, choo
 from smarthome.preprocess.detection.backends.given import GivenBoxes
 from smarthome.preprocess.detection.schema import CONFIDENT, Detections
 from smarthome.preprocess.detection.settings import DetectionSettings, DetectorOptions
+from smarthome.preprocess.detection.watching import needs_watching
 from smarthome.preprocess.io.errors import first_few
 from smarthome.preprocess.io.resources import Resources
 from smarthome.preprocess.io.sources import Source
@@ -108,7 +109,7 @@ class DetectionStage(Stage[DetectionSettings, Detections]):
             load_detections(Stored(stored_folder / record.shard, record.id)),
             decoding.survey(job.sources[0]),
         )
-        if not fit_video(stored, video):
+        if not fit_video(stored, video) or needs_watching(stored):
             return True
         if not isinstance(self.backend, GivenBoxes):
             return video.display.is_retouched

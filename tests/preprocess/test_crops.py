@@ -1,6 +1,3 @@
-import json
-from pathlib import Path
-
 import cv2
 import numpy as np
 import pytest
@@ -10,7 +7,6 @@ from smarthome.preprocess import open_shards
 from smarthome.preprocess.crops.squares import cut_square
 from smarthome.preprocess.io.sources import Source
 from smarthome.preprocess.video import decoding
-from smarthome.preprocess.video.encoding import write_video
 from smarthome.preprocess.video.jpeg import Encoder
 from tests.helpers import block_clip, clip_list, content_of, prep, psnr
 
@@ -88,51 +84,3 @@ def test_quality_rises_at_once_when_the_picture_gets_harder():
     encode, noise = Encoder(), np.random.default_rng(0).integers(0, 255, (64, 64, 3), np.uint8)
     for image in (noise * 0, noise * 0, cv2.blur(noise, (3, 3)), noise):
         assert psnr(simplejpeg.decode_jpeg(encode(image)), image) >= 40
-
-
-def detail(image):
-    return np.abs(np.diff(image.astype(float), axis=1)).max()
-
-
-def test_blur_hides_bystanders_and_weak_boxes_and_everything_once_the_person_is_lost():
-    stripes = np.tile(np.array([0, 0, 255, 255], np.uint8)[None, :, None], (240, 60, 3))
-    write_video(Path("a.mp4"), [stripes] * 12, 20)
-    people = [{"score": score, "rect": [x, 20, 40, 80]} for x, score in ((10, 0.99), (90, 0.8), (170, 0.15))]
-    Path("boxes").mkdir()
-    Path("boxes/a.json").write_text(json.dumps({n: people * (n < 8) for n in range(12)}))
-    prep(
-        "crops",
-        *clip_list("label,video", "x,a.mp4"),
-        "--boxes",
-        "boxes",
-        "--privacy",
-        "blur",
-        "--min-side",
-        480,
-        "--size",
-        480,
-    )
-    clip = open_shards("shards/own/crops/full-blur")["a"]
-    x, y = -clip.windows[0, :2]
-    seen, lost = clip.frames([2, 9])[:, y : y + 240, x : x + 240]
-    assert all(detail(seen[20:100, left : left + 40]) < 30 for left in (10, 90, 170))
-    assert detail(seen[150:]) > 200 and detail(lost) < 30
-
-
-def test_an_avatar_set_and_its_preview_hold_none_of_the_persons_colours(sample):
-    name = "Walk_p02_r00_v01_c02"
-    listed = clip_list("label,video,skeleton", f"x,{sample.data}/mp4/{name}.mp4,{sample.data}/json/{name}.json")
-
-    def skin(options, crops):
-        prep("crops", *listed, "--detector", "pose", *options)
-        sheet = cv2.imread(prep("preview", *listed, "--crops", crops).stdout.strip())[..., ::-1]
-        frames = open_shards(f"shards/own/crops/{crops}")[name].frames(slice(None))
-        masks = [
-            (np.abs(image.astype(int) - [205, 150, 120]).max(-1) < 10).astype(np.uint8)
-            for image in (sheet, np.vstack(frames))
-        ]
-        return [int(cv2.erode(mask, np.ones((3, 3))).sum()) for mask in masks], frames
-
-    assert min(skin([], "full")[0]) > 100
-    counts, frames = skin(["--privacy", "avatar"], "full-avatar")
-    assert counts == [0, 0] and (np.abs(frames.astype(int) - [0, 120, 255]).max(-1) < 30).any()

@@ -1,16 +1,15 @@
 """Back ends whose boxes are read from a file, so that no network runs."""
 
 from abc import abstractmethod
-from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
 
 from smarthome.data_manifests import SmarthomeError
-from smarthome.preprocess.detection.motion import MotionLog
 from smarthome.preprocess.detection.schema import Detections, collect
 from smarthome.preprocess.detection.settings import DetectionSettings
 from smarthome.preprocess.detection.tracking import loses_someone
+from smarthome.preprocess.detection.watching import GivenBoxesWatch, needs_watching
 from smarthome.preprocess.io.errors import errors_about
 from smarthome.preprocess.io.resources import Resources
 from smarthome.preprocess.io.sources import Source
@@ -37,10 +36,11 @@ class GivenBoxes(Backend):
         if companion is None:
             raise SmarthomeError(f"{video}: has no {self.file_kind} file")
         detections = self.boxes_in(decoding.survey(video), companion)
-        if not loses_someone(detections):
+        if not needs_watching(detections) and not loses_someone(detections):
             return detections  # so the video need not be decoded at all
-        motion = MotionLog()
-        decoded = decoding.survey_by_decoding(video, motion.see)
-        if not np.array_equal(decoded.times_s, detections.times_s):
-            detections = self.boxes_in(decoded, companion)
-        return replace(detections, motion=motion.rows())
+        watch = GivenBoxesWatch(detections)
+        decoded = decoding.survey_by_decoding(video, watch.see)
+        if not np.array_equal(decoded.times_s, detections.times_s):  # damage has put the boxes on other frames
+            watch = GivenBoxesWatch(self.boxes_in(decoded, companion))
+            decoding.survey_by_decoding(video, watch.see)
+        return watch.result()
