@@ -89,9 +89,16 @@ class Presence:
         if self._lost:
             covered = mask_of(seen, thumbnail.shape)
             self._lost = [lost for lost in self._lost if lost.remains(time_s, thumbnail, covered, self._room)]
-        if found is not None:
-            lost_places = [_padded(lost.place) for lost in self._lost if lost.figure.is_person or lost.moving]
-            self._room.learn(time_s, thumbnail, seen + lost_places, is_empty=not self.somebody)
+        if found is not None and self._room.is_due(time_s):
+            places = seen + self._lost_places(thumbnail, self._room)
+            self._room.learn(time_s, thumbnail, places, is_empty=not self.somebody)
+
+    def _lost_places(self, thumbnail: np.ndarray, room: Room) -> list[np.ndarray]:
+        """What must not be taken for the room. It includes all that is new and joins a lost person, like an arm."""
+        places = [lost.place for lost in self._lost if lost.figure.is_person or lost.moving]
+        if people := [lost.place for lost in self._lost if lost.figure.is_person]:
+            places.append(box_around(patches_touching(room.foreground(thumbnail), mask_of(people, thumbnail.shape))))
+        return [_padded(place) for place in places]
 
     def _take_in(self, time_s: float, thumbnail: np.ndarray, found: np.ndarray, room: Room) -> None:
         certain = found[:, 4] >= CERTAIN

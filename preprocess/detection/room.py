@@ -74,10 +74,11 @@ class Room:
         """A mask of what is new in the picture."""
         return unlike(self._picture, thumbnail) & unlike(self._empty, thumbnail) & (self._restlessness < _RESTLESS)
 
+    def is_due(self, time_s: float) -> bool:
+        return time_s - self._learnt_s >= _LEARN_EVERY_S
+
     def learn(self, time_s: float, thumbnail: np.ndarray, places: list[np.ndarray], is_empty: bool) -> None:
         """Take all that lies outside these boxes for the room, a chair that was moved included."""
-        if time_s - self._learnt_s < _LEARN_EVERY_S:
-            return
         free = ~mask_of(places, thumbnail.shape)
         changed = unlike(self._picture, thumbnail, free) & ~self.never_seen
         self._restlessness += free * _RESTLESS_RATE * (changed - self._restlessness)

@@ -43,6 +43,11 @@ def test_someone_who_falls_and_lies_still_stays_also_in_later_segments(detect):
     assert boxes.iou(actor_boxes(later, "follow", 1), np.array(LYING)).min() > 0.6
 
 
+def test_a_body_that_sinks_slowly_from_its_last_place_is_kept_whole(detect):
+    detections = detect(alone(FALL[:16] + [[60, 45, 120, 100]] * 30 + [LYING] * 100))
+    assert boxes.iou(actor_boxes(detections.cut((12.0, 14.0)), "follow", 1), np.array(LYING)).min() > 0.6
+
+
 @pytest.mark.parametrize(
     "light",
     [lambda frame: 1 - frame / 500, lambda frame: 0.5 if frame > 80 else 1, lambda frame: not 80 < frame < 200],
