@@ -2,6 +2,7 @@
 
 import io
 import urllib.request
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -110,3 +111,11 @@ def test_weights_that_cannot_be_had_or_are_not_genuine_stop_the_command_with_the
 def test_options_that_would_be_ignored_are_refused(sample):
     assert "--from-video" in prep("skeletons", *sample.where, "--people", 2, status=2).stderr
     assert "--fps" in prep("skeletons", *sample.where, "--from-video", "--fps", 5, status=2).stderr
+
+
+@pytest.mark.parametrize("privacy", ["blur", "avatar"])
+def test_privacy_refuses_a_detector_that_follows_one_person(privacy):
+    block_clip("a", [(30, 30)])
+    options = [*clip_list("label,video", "x,a.mp4"), "--detector", "blazepose", "--privacy", privacy]
+    assert "would leave others in view" in prep("crops", *options, status=2).stderr
+    assert not list(Path().rglob("*.h5"))

@@ -120,7 +120,7 @@ def test_a_person_whom_the_detector_loses_is_followed_by_their_motion():
     assert open_shards("shards/own/crops/full")["a"].windows[0, 3] >= 78
 
 
-@pytest.mark.parametrize("detector", ["imported", pytest.param("detr", marks=pytest.mark.network)])
+@pytest.mark.parametrize("detector", ["imported", "blazepose", pytest.param("detr", marks=pytest.mark.network)])
 def test_the_crops_of_real_homes_keep_the_person_also_after_a_fall(real, detector):
     folder = real / "home_videos"
     listed = clip_list("label,video", *(f"any,{path}" for path in folder.glob("*.mp4")))
@@ -128,6 +128,7 @@ def test_the_crops_of_real_homes_keep_the_person_also_after_a_fall(real, detecto
         "crops",
         *listed,
         *(["--boxes", folder / "boxes"] if detector == "imported" else ["--detector", detector]),
+        *(["--pose-weights", real / "blazepose"] if detector == "blazepose" else []),
         "--size",
         32,
     )

@@ -14,6 +14,7 @@ _BACKENDS = {
     "detectron2": "networks:DETECTRON2",
     "detr": "networks:DETR",
     "ssd": "networks:SSD",
+    "blazepose": "tracked_pose:BLAZEPOSE",
     "pose": "joints:JOINT_BOXES",
     "imported": "imported:IMPORTED_BOXES",
 }

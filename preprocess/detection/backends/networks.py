@@ -19,7 +19,9 @@ from smarthome.preprocess.video import decoding
 
 from .base import Backend
 
-WITHOUT_DOWNLOAD = "Pass the file with --weights FILE, or choose another detector: --detector detr|pose, or --boxes DIR"
+WITHOUT_DOWNLOAD = (
+    "Pass the file with --weights FILE, or choose another: --detector detr|blazepose|pose, or --boxes DIR"
+)
 _OPTIONS = ("weights", "every_frame", "resolution")
 _loading = threading.Lock()
 

@@ -97,9 +97,8 @@ class BlazePose:
         in_frame = ((pixels >= 0) & (pixels <= frame.size)).all(1)
         # The network calls a joint visible even where it has guessed the pose; the heatmap shows what it really saw.
         confidence = (_sigmoid(landmarks[:, 3]) * np.minimum(peaks / _CLEAR_PEAK, 1) * in_frame)[:_JOINTS]
-        outline = np.concatenate([region.to_frame(_outline(mask[..., 0])), pixels[:_JOINTS][confidence > 0.5]])
-        if not len(outline):
-            return None
+        outline = region.to_frame(_outline(mask[..., 0]))  # it fits better than the joints, above all on the floor
+        outline = outline if len(outline) else pixels[:_JOINTS]
         box = np.concatenate([outline.min(0), outline.max(0)]).clip(0, [*frame.size, *frame.size])
         next_region = _region_from(pixels[_HIP_CENTRE], pixels[_CROWN])
         return Pose(joints, pixels[:_JOINTS], confidence, box, float(peaks[:_JOINTS].mean()), next_region)
