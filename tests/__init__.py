@@ -1,0 +1,6 @@
+"""Libraries read these settings as they are imported, so they are made before conftest.py imports any."""
+
+import os
+
+os.environ["TQDM_DISABLE"] = "1"
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # the tests run side by side

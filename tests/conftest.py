@@ -6,8 +6,6 @@ import pytest
 
 from .helpers import prep, train_tiny
 
-os.environ["TQDM_DISABLE"] = "1"
-os.environ.setdefault("OMP_NUM_THREADS", "1")  # the tests run side by side
 REAL_DATA = Path(os.environ.get("SMARTHOME_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
 

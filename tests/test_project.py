@@ -8,6 +8,7 @@ from dataclasses import fields
 from pathlib import Path
 
 import pytest
+from tqdm import tqdm
 
 from smarthome.training.zoo import MODELS
 
@@ -59,3 +60,7 @@ def test_an_installed_copy_runs_the_three_commands_outside_the_checkout(sample, 
         command = [sys.executable, "-S", f"site/bin/smarthome-{program}", *arguments, "--data", sample.data]
         subprocess.run(list(map(str, command)), env=env, check=True)
     assert Path("runs/smarthome-sta-cs-small/report.html").exists()
+
+
+def test_tests_run_without_progress_bars():
+    assert tqdm(total=1).disable
