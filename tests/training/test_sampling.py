@@ -119,3 +119,22 @@ def test_distortion_leaves_test_samples_alone_and_flat_bodies_flat():
     drawn = torch.from_numpy(draws.for_training(recipe, 8, np.random.default_rng(0)))
     joints, _ = SkeletonAugmenter(recipe, LAYOUT, True, CPU)(flat, drawn)
     assert not joints[..., 2].any() and (joints - flat[..., :3]).abs().mean() > 0.01
+
+
+@pytest.mark.parametrize("pause_s", [3, 3600])
+def test_a_pause_in_a_video_draws_no_samples(pause_s):
+    recipe = MODELS["i3d"].recipes["default"]
+    steady_s = np.arange(80) / 20
+    paused_s = steady_s + pause_s * (steady_s >= 1)
+    for drawn in draws.for_training(recipe, 5, np.random.default_rng(0)):
+        (steady, steady_span), (paused, span) = (choose_frames(recipe, t, drawn) for t in (steady_s, paused_s))
+        np.testing.assert_array_equal(paused, steady)
+        np.testing.assert_allclose(span * paused_s[-1], np.interp(steady_span * 79, range(80), paused_s), atol=1e-2)
+
+
+@pytest.mark.parametrize("steps_s", [[1 / 30] * 60 + [0.1] * 10 + [0.8], [2, 3, 2, 5, 2, 2]])
+def test_an_uneven_or_slow_video_is_still_sampled_by_time(steps_s):
+    recipe, times_s = MODELS["i3d"].recipes["default"], np.cumsum([0, *steps_s])
+    indices, span = choose_frames(recipe, times_s, draws.unaugmented(recipe, 1)[0])
+    moments_s = times_s[-1] * (span[0] + np.ptp(span) * (np.arange(len(indices)) + 0.5) / len(indices))
+    np.testing.assert_array_equal(indices, np.abs(times_s - moments_s[:, None]).argmin(1))
