@@ -43,7 +43,7 @@ def label_key(label: str) -> str:
     text = "".join(filter(str.isprintable, unicodedata.normalize("NFKC", label).casefold())).replace(" ", "")
     key = re.sub(r"^[\"'\u201c\u2018](.+)[\"'\u201d\u2019]$", r"\1", text.rstrip(_STOPS)).rstrip(_STOPS)
     key = re.sub(r"(?<=[^\W\d_])[-_\u2010-\u2014](?=[^\W\d_])", "", key)
-    return re.sub(r"^(\d+)[.,]0+$", r"\1", key) or text
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", key) or text
 
 
 def read_table(path: Path, required: Sequence[str]) -> Table:

@@ -1,7 +1,7 @@
 """predictions.csv: writing, reading and fusing."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,11 +9,12 @@ import numpy as np
 
 from smarthome.data_manifests import SmarthomeError
 from smarthome.preprocess.io.errors import errors_about, first_few, log
-from smarthome.preprocess.io.tables import column_key, format_table, from_text, label_key, read_table
+from smarthome.preprocess.io.tables import Table, column_key, format_table, from_text, label_key, read_table
 
 from .folder import PREDICTIONS
 
 _COLUMNS = ("clip", "label", "predicted")
+_NEEDS_COLUMNS = "needs a column for each class, with probabilities that sum to 1"
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ def read_predictions(path: Path, with_scores: bool = False) -> Predictions:
     path = path / PREDICTIONS if path.is_dir() else path
     table = read_table(path, _COLUMNS)
     places = [[column_key(column) for column in table.columns].index(name) for name in _COLUMNS]
-    others = [place for place, name in enumerate(table.columns) if place not in places and name and with_scores]
+    others = [place for place, name in enumerate(table.columns) if place not in places and name]
     with errors_about(path):
         if not table.rows:
             raise SmarthomeError("has no predictions")
@@ -47,35 +48,105 @@ def read_predictions(path: Path, with_scores: bool = False) -> Predictions:
         clips, labels, predicted = ([from_text(row[place]) for row in table.rows.values()] for place in places)
         if twice := [clip for clip, count in Counter(clips).items() if count > 1]:
             raise SmarthomeError(f"lists {first_few(twice)} more than once")
-        classes = [from_text(table.columns[place]) for place in others]
-        spelling = {label_key(name): name for name in reversed([*classes, *labels, *predicted])}
+        headings = {place: from_text(table.columns[place]) for place in others}
+        columns = _class_columns(headings, {*labels, *predicted})
+        spelling = {label_key(name): name for name in reversed(dict.fromkeys([*labels, *predicted]))}
         labels, predicted = ([spelling[label_key(name)] for name in names] for names in (labels, predicted))
-        try:
-            scores = np.array(
-                [[float(row[place].replace(",", ".")) for place in others] for row in table.rows.values()]
+        columns = {place: spelling.get(label_key(name), name) for place, name in columns.items()}
+        if not with_scores:
+            _require_comparable(labels, predicted, list(columns.values()))
+            return Predictions(clips, labels, predicted, [], np.empty((len(clips), 0)))
+        _require_a_column_each(labels, predicted, list(columns.values()))
+        known = {*labels, *predicted}
+        scores = _probabilities(table, list(columns), [place for place, name in columns.items() if name in known])
+    classes = [columns[place] for place in scores]
+    return Predictions(clips, labels, predicted, classes, np.column_stack(list(scores.values())))
+
+
+def _class_columns(headings: dict[int, str], names: set[str]) -> dict[int, str]:
+    """The class that each column may stand for: its heading, or the name within p_drink, P(drink) or drink_prob."""
+    known, keys = set(map(label_key, names)), {place: label_key(heading) for place, heading in headings.items()}
+    affixes = sorted({key.partition(name)[::2] for key in keys.values() for name in known if name in key})
+    readings = [keys] + [
+        {
+            place: key.removeprefix(prefix).removesuffix(suffix)
+            for place, key in keys.items()
+            if key.startswith(prefix) and key.endswith(suffix)
+        }
+        for prefix, suffix in affixes
+    ]
+    best = max(readings, key=lambda reading: len(known.intersection(reading.values())))  # the first, in a tie
+    return headings if best is keys else best
+
+
+def _require_comparable(labels: list[str], predicted: list[str], classes: list[str]) -> None:
+    """Every prediction may really be wrong, but then the columns show that both are classes."""
+    if set(labels).isdisjoint(predicted) and not {*labels, *predicted} <= set(classes):
+        raise SmarthomeError(
+            f"no prediction ({_examples(predicted)}) is any of the labels ({_examples(labels)}). "
+            "Name the classes in the same way in both columns"
+        )
+
+
+def _require_a_column_each(labels: list[str], predicted: list[str], classes: list[str]) -> None:
+    if twice := [name for name, count in Counter(classes).items() if count > 1]:
+        raise SmarthomeError(f"has more than one column for {first_few(twice)}")
+    if not classes:
+        raise SmarthomeError(_NEEDS_COLUMNS)
+    lacking = set(labels) - set(classes)
+    if lacking == set(labels) or not lacking.isdisjoint(predicted):
+        raise SmarthomeError(
+            f"no column ({first_few(classes)}) is named for the label {_examples(lacking)}. "
+            "Name each column of probabilities for its class"
+        )
+    if lacking:
+        log.warning(f"No column is named for the label {_examples(lacking)}, so it cannot be predicted")
+
+
+def _examples(names: Iterable[str]) -> str:
+    return first_few(sorted(set(names)))
+
+
+def _probabilities(table: Table, places: list[int], known: list[int]) -> dict[int, np.ndarray]:
+    """By column. Those that are not `known` for classes count only if they hold the rest of the probability."""
+    columns = {place: np.array([_probability(row[place]) for row in table.rows.values()]) for place in places}
+    for place in known:
+        if bad := [line for line, value in zip(table.rows, columns[place]) if np.isnan(value)]:
+            raise SmarthomeError(
+                f"line {bad[0]} has {table.rows[bad[0]][place]!r} under {table.columns[place]}, "
+                "which is not a probability from 0 to 1"
             )
-        except ValueError as error:
-            raise SmarthomeError(f"every other column must be a class's probability ({error})") from error
-        if with_scores and not (others and (scores >= 0).all() and np.allclose(scores.sum(1), 1, atol=0.05)):
-            raise SmarthomeError("needs a column for each class, with probabilities that sum to 1")
-    return Predictions(clips, labels, predicted, classes, scores)
+    for chosen in ([place for place in places if not np.isnan(columns[place]).any()], known):
+        if np.allclose(sum(columns[place] for place in chosen), 1, atol=0.05):
+            return {place: columns[place] for place in chosen}
+    raise SmarthomeError(_NEEDS_COLUMNS)
+
+
+def _probability(cell: str) -> float:
+    """NaN for anything else."""
+    try:
+        value = float(cell.replace(",", ".").removesuffix("%")) / (100 if cell.endswith("%") else 1)
+    except ValueError:
+        return np.nan
+    return value if 0 <= value <= 1.001 else np.nan
 
 
 def fuse(runs: Sequence[Predictions]) -> Predictions:
     """The mean of the runs' probabilities, over the clips and classes that they all have."""
     rows = [{clip: row for row, clip in enumerate(run.clips)} for run in runs]
+    columns = [{label_key(name): column for column, name in enumerate(run.classes)} for run in runs]
     clips = [clip for clip in runs[0].clips if all(clip in row for row in rows)]
-    classes = [name for name in runs[0].classes if all(name in run.classes for run in runs)]
+    classes = [name for name in runs[0].classes if all(label_key(name) in column for column in columns)]
     if not clips or not classes:
-        raise SmarthomeError("these predictions have no clips, or no classes, in common")
+        raise SmarthomeError(f"these predictions have no {'classes' if clips else 'clips'} in common")
     if any(len(run.clips) > len(clips) or len(run.classes) > len(classes) for run in runs):
         log.warning(f"Fusing only the {len(clips):,} clips and {len(classes)} classes that every file has")
     labels = [[run.labels[row[clip]] for clip in clips] for run, row in zip(runs, rows)]
-    if disputed := [clip for clip, *names in zip(clips, *labels) if len(set(names)) > 1]:
+    if disputed := [clip for clip, *names in zip(clips, *labels) if len(set(map(label_key, names))) > 1]:
         raise SmarthomeError(f"these predictions disagree on the true label of {first_few(disputed)}")
     chosen = [
-        run.scores[np.ix_([row[c] for c in clips], [run.classes.index(n) for n in classes])]
-        for run, row in zip(runs, rows)
+        run.scores[np.ix_([row[clip] for clip in clips], [column[label_key(name)] for name in classes])]
+        for run, row, column in zip(runs, rows, columns)
     ]
     scores = np.mean([part / part.sum(1, keepdims=True).clip(1e-12) for part in chosen], axis=0)
     return Predictions.from_scores(clips, labels[0], classes, scores)
