@@ -109,7 +109,8 @@ _READING_OPTIONS = {
     "fps": click.option(
         "--fps",
         type=FiniteRange(0, min_open=True),
-        help="The frame rate of skeleton files.  [default: their format's or video's, else as at preparation]",
+        help="The frame rate of skeleton files. Without it they have their format's, their video's, or the one that "
+        "was given at preparation. With none of these a whole clip has 30, and segments and timelines ask for it.",
     ),
 }
 

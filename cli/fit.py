@@ -79,6 +79,9 @@ def _options_of(spec: ModelSpec[Any]) -> list[Decorator]:
     if spec.starts_pretrained:
         text = "The backbone's first weights.  [default: download]"
         options.append(click.option("--init", metavar="FILE|random", help=text))
+    if "attention" in spec.pictures(spec.recipes["default"]):
+        text = "Draw the report's attention over frames of test clips, which show people. Works on a finished run too."
+        options.append(click.option("--report-frames", is_flag=True, help=text))
     if spec.takes_user_code:
         options.append(click.argument("code", metavar="FILE.py:CLASS"))
     return options
@@ -120,10 +123,11 @@ def command_for(spec: ModelSpec[Any]) -> click.Command:
         overwrite: bool,
         init: str | None = None,
         code: str | None = None,
+        report_frames: bool = False,
         **by_name: Any,  # the options that are named for a recipe field or a branch
     ) -> None:
         from smarthome.reports.results import describe_run
-        from smarthome.reports.run_report import write_report
+        from smarthome.reports.run_report import Report
         from smarthome.training.engine.distributed import process_group
         from smarthome.training.engine.execution import Execution, share_cores
         from smarthome.training.engine.fit import fit
@@ -154,8 +158,9 @@ def command_for(spec: ModelSpec[Any]) -> click.Command:
                 compile=compile,
                 tensorboard=tensorboard,
             )
-            runs = fit(make_plan(options), execution, overwrite, on_finish=write_report)
+            finished = fit(make_plan(options), execution, overwrite, Report(with_frames=report_frames))
             if cluster.rank == 0:
-                click.echo("\n".join(describe_run(run, run.metrics) for run in runs))
+                for run, caveats in finished:
+                    click.echo(describe_run(run, run.metrics | {"caveats": caveats}))
 
     return train

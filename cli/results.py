@@ -50,7 +50,7 @@ def evaluate(
     from smarthome.training.runs.folder import Run
     from smarthome.training.tasks.evaluation import split_of
 
-    run = Run(folder).require_finished()
+    run = Run(folder).require_trained()
     if timeline:
         require_slidable(run.config)
     shards_named = click.get_current_context().get_parameter_source("shards") != ParameterSource.DEFAULT
@@ -97,11 +97,11 @@ def predict(
     from smarthome.training.engine.distributed import choose_device
     from smarthome.training.runs.folder import Run
 
-    run = Run(folder).require_finished()
-    preparation = Preparation(run.config, resources, reading)
-    recordings = map(preparation.prepare, preparation.recordings(files))
+    run = Run(folder).require_trained()
+    timeline = timeline or run.config.spec.finds_segments
+    recordings = Preparation(run.config, resources, reading).recordings(files, untrimmed=timeline)
     predictor = Predictor(run, choose_device(resources.device), trust_code)
-    if timeline or run.config.spec.finds_segments:
+    if timeline:
         from smarthome.inference.timeline import find_timeline
         from smarthome.reports.timelines import write_timeline
         from smarthome.training.tasks.events import events_csv
@@ -121,7 +121,8 @@ def predict(
     else:
         for result in predictor.classify(recordings):
             best = list(result.scores.items())[:top]
-            click.echo(f"{result.clip}: " + ", ".join(f"{name} {chance:.1%}" for name, chance in best))
+            ranking = ", ".join(f"{name} {chance:.1%}" for name, chance in best)
+            click.echo(f"{result.clip}: {ranking if result.predicted else 'no activity, as nobody was seen'}")
 
 
 @click.command()
@@ -133,7 +134,7 @@ def compare(folders: tuple[Path, ...], style: str, cost: bool) -> None:
     from smarthome.reports.comparison import comparison
     from smarthome.training.runs.folder import Run
 
-    click.echo(comparison([Run(folder).require_finished() for folder in folders], style, cost))
+    click.echo(comparison([Run(folder) for folder in folders], style, cost))
 
 
 @click.command()
@@ -145,7 +146,7 @@ def export(folder: Path, out: Path | None, trust_code: bool) -> None:
     from smarthome.inference.onnx_export import export_onnx
     from smarthome.training.runs.folder import ONNX, Run
 
-    export_onnx(Run(folder).require_finished(), out or folder / ONNX, trust_code)
+    export_onnx(Run(folder).require_trained(), out or folder / ONNX, trust_code)
     click.echo(out or folder / ONNX)
 
 

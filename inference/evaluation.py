@@ -3,13 +3,13 @@
 from typing import Any
 
 from smarthome.data_manifests import UsageError
+from smarthome.training.data.caveats import caveats_of
 from smarthome.training.data.splits import Split
 from smarthome.training.engine.execution import Execution
 from smarthome.training.runs.config import RunConfig
 from smarthome.training.tasks.evaluation import evaluate, task_for
-from smarthome.training.tasks.events import score_events
 from smarthome.training.tasks.proposals import UNTRIMMED_MODALITY
-from smarthome.training.tasks.segments import untrimmed_parts
+from smarthome.training.tasks.segments import score_part, untrimmed_parts
 
 from .predictor import Predictor
 from .timeline import Slider
@@ -18,7 +18,7 @@ from .timeline import Slider
 def score_held_out(predictor: Predictor, split: Split, execution: Execution) -> dict[str, Any]:
     """The figures that training gave."""
     figures, _ = evaluate(task_for(split, predictor.config, predictor.recipe, execution), predictor.network)
-    return figures | {"caveats": split.caveats()}
+    return figures | {"caveats": caveats_of(split)}
 
 
 def require_slidable(config: RunConfig) -> None:
@@ -29,7 +29,7 @@ def require_slidable(config: RunConfig) -> None:
 def score_sliding(predictor: Predictor, split: Split, min_confidence: float) -> dict[str, Any]:
     """A classifier's mAP when it is slid along the held-out recordings."""
     parts, truth = untrimmed_parts(split)
-    figures = {}
+    figures: dict[str, Any] = {}
     for part in ("val", "test"):
         found = []
         for recording in parts[part]:
@@ -37,5 +37,5 @@ def score_sliding(predictor: Predictor, split: Split, min_confidence: float) -> 
             scores = predictor.scores({UNTRIMMED_MODALITY: recording.window(span)} for span in slider.spans)
             found += slider.events(recording.id, scores, predictor.config.classes, min_confidence)
         if parts[part]:
-            figures[part] = score_events(found, [event for recording in parts[part] for event in truth[recording.id]])
-    return figures | {"caveats": split.caveats()}
+            figures |= score_part(split, part, found, {recording.id: truth[recording.id] for recording in parts[part]})
+    return figures | {"caveats": caveats_of(split)}

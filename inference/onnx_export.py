@@ -49,6 +49,13 @@ def export_onnx(run: Run, path: Path, trust_code: bool = False) -> None:
             dynamo=False,
         )
     model = onnx.load_from_string(content.getvalue())
+    # The exporter drops inputs that the network does not read, but every export takes the same documented ones.
+    declared = {item.name: item for item in model.graph.input}
+    for name, tensor in example.items():
+        kind = onnx.helper.np_dtype_to_tensor_dtype(tensor.numpy().dtype)
+        declared.setdefault(name, onnx.helper.make_tensor_value_info(name, kind, ["batch", *tensor.shape[1:]]))
+    del model.graph.input[:]
+    model.graph.input.extend(declared[name] for name in example)
     described = {"classes": config.classes, "recipe": config.recipe, "layout": None}
     for shape in config.shapes.values():
         described |= shape
@@ -56,7 +63,7 @@ def export_onnx(run: Run, path: Path, trust_code: bool = False) -> None:
 
     probe = example_inputs(config.shapes, run.recipe, batch=2)
     session = runtime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
-    theirs = session.run(["scores"], {item.name: probe[item.name].numpy() for item in session.get_inputs()})[0]
+    theirs = session.run(["scores"], {name: tensor.numpy() for name, tensor in probe.items()})[0]
     with torch.no_grad():
         difference = float(np.abs(network(*probe.values())[-1].numpy() - theirs).max())
     if not difference <= _TOLERANCE:

@@ -16,12 +16,15 @@ from smarthome.training.runs.folder import Run
 
 from .recordings import Clip, PreparedRecording
 
+NOBODY = "nobody"  # the flag of a recording in which no person was seen
+
 
 @dataclass(frozen=True)
 class Prediction:
     clip: str
-    predicted: str
-    scores: dict[str, float]  # by class, best first
+    predicted: str | None  # None with nobody there
+    scores: dict[str, float]  # by class, best first; empty with nobody there
+    flags: list[str]
 
 
 class Predictor:
@@ -44,5 +47,9 @@ class Predictor:
         """Each recording as one clip."""
         to_score, to_name = tee(recordings)
         for scores, recording in zip(self.scores(each.whole() for each in to_score), to_name):
-            ranked = dict(sorted(zip(self.config.classes, scores.tolist()), key=lambda pair: -pair[1]))
-            yield Prediction(recording.id, predicted=next(iter(ranked)), scores=ranked)
+            flags = recording.warn_of_flags()
+            if recording.shows_somebody():
+                ranked = dict(sorted(zip(self.config.classes, scores.tolist()), key=lambda pair: -pair[1]))
+                yield Prediction(recording.name, predicted=next(iter(ranked)), scores=ranked, flags=flags)
+            else:
+                yield Prediction(recording.name, predicted=None, scores={}, flags=[NOBODY, *flags])

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from smarthome.data_manifests import SmarthomeError
-from smarthome.preprocess.catalog.clip_list import clip_id_of
-from smarthome.preprocess.catalog.recordings import SKELETON_SUFFIXES, Recording
+from smarthome.preprocess.catalog.recordings import Recording
 from smarthome.preprocess.io.errors import errors_about, log
 from smarthome.preprocess.io.resources import Resources
 from smarthome.preprocess.io.sources import Source
@@ -17,31 +16,49 @@ from smarthome.preprocess.skeletons.settings import ReadingOptions
 from smarthome.preprocess.stages import stage_named
 from smarthome.preprocess.stages.base import Prepared
 from smarthome.preprocess.timing import WHOLE, Span, duration_s
-from smarthome.preprocess.video import containers
 from smarthome.training.data.modalities import modality_named
 from smarthome.training.data.splits import leading_first
 from smarthome.training.runs.config import RunConfig
+
+from .pairing import pair_files
 
 Clip = dict[str, Any]  # by modality; None where a modality has nothing
 
 
 @dataclass(frozen=True)
 class PreparedRecording:
-    id: str
+    id: str  # the clip id
+    name: str  # in results, where it tells apart recordings with one id
     modalities: dict[str, Prepared]
+    files: dict[str, Source]  # that each modality was made from
 
     @property
     def leading(self) -> Prepared:
         """The modality that keeps the recording's clock, and says whether somebody is there."""
         return self.modalities[leading_first(self.modalities)[0]]
 
+    def shows_somebody(self) -> bool:
+        return any(prepared.occupied().any() for prepared in self.modalities.values())
+
+    def warn_of_flags(self) -> list[str]:
+        """Call it once, after the clips have been cut: some damage is only seen by decoding. Returns the flags."""
+        meanings = {
+            (self.files[name], flag): stage_named(name).flag_meanings[flag]
+            for name, prepared in self.modalities.items()
+            for flag in prepared.flags()
+        }
+        for (file, _), meaning in meanings.items():
+            log.warning(f"{file}: {meaning}")
+        return list(dict.fromkeys(flag for _, flag in meanings))
+
     def whole(self) -> Clip:
-        return {name: next(prepared.clips([WHOLE])) for name, prepared in self.modalities.items()}
+        (clips,) = zip(*(prepared.clips([WHOLE]) for prepared in self.modalities.values()), strict=True)
+        return dict(zip(self.modalities, clips))
 
     def clips(self, spans: Sequence[tuple[float, float]]) -> Iterator[Clip]:
         """Spans are on the leading clock, in order of time."""
         streams = [self._clips_of(prepared, spans) for prepared in self.modalities.values()]
-        return (dict(zip(self.modalities, clips)) for clips in zip(*streams))
+        return (dict(zip(self.modalities, clips)) for clips in zip(*streams, strict=True))
 
     def _clips_of(self, prepared: Prepared, spans: Sequence[tuple[float, float]]) -> Iterator[Any]:
         if prepared is self.leading:
@@ -70,39 +87,20 @@ class Preparation:
             name: stage_named(name).restored(used.settings, resources, reading) for name, used in config.sets.items()
         }
 
-    def recordings(self, paths: Sequence[Path]) -> list[Recording]:
-        """Pair videos and skeletons by clip id, and make sure that each clip has what the run needs."""
-        found: dict[str, dict[str, Source]] = {}
-        for path in paths:
-            kind, source = _kind_of(path), Source(path)
-            source.stamp()  # refuses a missing file before any work is done
-            if (other := found.setdefault(clip_id_of(path.name), {}).setdefault(kind, source)).path != path:
-                raise SmarthomeError(f"{path}: is the same clip's {kind} as {other}; rename one, or predict them apart")
+    def recordings(self, paths: Sequence[Path], untrimmed: bool = False) -> Iterator[PreparedRecording]:
+        """Each is prepared when it is asked for, but all are checked now. `untrimmed` ones must have a clock."""
+        recordings = pair_files(paths, untrimmed)
         needed = [kind for stage in self.stages.values() for kind in stage.needs]
-        for name, files in found.items():
-            if lacking := [kind for kind in needed if kind not in files]:
-                raise SmarthomeError(f"{next(iter(files.values()))}: this run also needs the {lacking[0]} of {name}")
-        return [
-            Recording(name, clips=[], skeleton=files.get("skeleton"), video=files.get("video"))
-            for name, files in found.items()
-        ]
+        for recording in recordings.values():
+            if lacking := [kind for kind in needed if not getattr(recording, kind)]:
+                given = recording.video or recording.skeleton
+                raise SmarthomeError(f"{given}: this run also needs the {lacking[0]} of {recording.id}")
+        return (self._prepare(name, recording) for name, recording in recordings.items())
 
-    def prepare(self, recording: Recording) -> PreparedRecording:
-        modalities = {}
-        for name, stage in self.stages.items():
-            modalities[name] = prepared = stage.prepare(recording)
-            file = getattr(recording, stage.needs[0])
-            with errors_about(file):
-                modality_named(name).check(prepared, self.shapes[name])
-            for flag in prepared.flags():
-                consequence = "" if prepared.occupied().any() else "; its scores mean nothing"
-                log.warning(f"{file}: {stage.flag_meanings[flag]}{consequence}")
-        return PreparedRecording(recording.id, modalities)
-
-
-def _kind_of(path: Path) -> str:
-    if containers.is_video(path):
-        return "video"
-    if path.suffix.lower() in SKELETON_SUFFIXES:
-        return "skeleton"
-    raise SmarthomeError(f"{path}: expected one of {', '.join(containers.SUFFIXES + SKELETON_SUFFIXES)}")
+    def _prepare(self, name: str, recording: Recording) -> PreparedRecording:
+        modalities, files = {}, {}
+        for modality, stage in self.stages.items():
+            modalities[modality], files[modality] = stage.prepare(recording), getattr(recording, stage.needs[0])
+            with errors_about(files[modality]):
+                modality_named(modality).check(modalities[modality], self.shapes[modality])
+        return PreparedRecording(recording.id, name, modalities, files)

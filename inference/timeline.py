@@ -20,7 +20,7 @@ _BRIDGED_S = 0.5  # a shorter gap in observation is not an absence
 
 @dataclass(frozen=True)
 class Timeline:
-    recording: str
+    recording: PreparedRecording
     events: list[Event]
     span_s: tuple[float, float]  # of the whole recording
 
@@ -54,22 +54,22 @@ class Slider:
 def find_timeline(predictor: Predictor, recording: PreparedRecording, min_confidence: float) -> Timeline:
     """The events with at least this confidence, less the stretches with nobody there."""
     times_s = recording.leading.times_s
-    if not len(times_s):
-        return Timeline(recording.id, [], (0.0, 0.0))
     find = _proposed if predictor.config.spec.finds_segments else _slid
+    found = find(predictor, recording, min_confidence) if len(times_s) else []
+    recording.warn_of_flags()
     stays = _stays(times_s, recording.leading.occupied())
     events = []
-    for event in find(predictor, recording, min_confidence):
+    for event in found:
         for arrives_s, leaves_s in stays:
             start_s, end_s = max(event.start_s, arrives_s), min(event.end_s, leaves_s)
             if end_s > start_s:
                 events.append(event._replace(start_s=start_s, end_s=end_s))
-    return Timeline(recording.id, events, extent_s(times_s))
+    return Timeline(recording, events, extent_s(times_s) if len(times_s) else (0.0, 0.0))
 
 
 def _proposed(predictor: Predictor, recording: PreparedRecording, min_confidence: float) -> list[Event]:
     config, prepared = predictor.config, recording.leading
-    long = LongSkeleton(recording.id, prepared.times_s, window=lambda span: next(prepared.clips([span])))
+    long = LongSkeleton(recording.name, prepared.times_s, window=lambda span: next(prepared.clips([span])))
     with full_precision():
         events = find_events(
             predictor.network, Windows(config, predictor.recipe, predictor.device), long, config.classes
@@ -80,7 +80,7 @@ def _proposed(predictor: Predictor, recording: PreparedRecording, min_confidence
 def _slid(predictor: Predictor, recording: PreparedRecording, min_confidence: float) -> list[Event]:
     slider = Slider(recording.leading.times_s, predictor.config.clip_duration_s)
     scores = predictor.scores(recording.clips(slider.spans))
-    return slider.events(recording.id, scores, predictor.config.classes, min_confidence)
+    return slider.events(recording.name, scores, predictor.config.classes, min_confidence)
 
 
 def _stays(times_s: np.ndarray, occupied: np.ndarray) -> list[tuple[float, float]]:

@@ -26,9 +26,9 @@ def chart_style() -> Iterator[None]:
         yield
 
 
-def as_png(figure: Figure) -> bytes:
+def as_png(figure: Figure, metadata: dict[str, str] | None = None) -> bytes:
     content = io.BytesIO()
-    figure.savefig(content, format="png", dpi=140)
+    figure.savefig(content, format="png", dpi=140, metadata=metadata)
     return content.getvalue()
 
 

@@ -3,11 +3,15 @@
 import os
 import re
 import statistics
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from smarthome.preprocess.io.tables import format_table
 from smarthome.preprocess.records import digest
+from smarthome.training.data.modalities import modality_named
 from smarthome.training.runs.folder import Run
+from smarthome.training.runs.held_out import HeldOut
 
 from .results import describe_model
 from .summaries import aligned
@@ -15,36 +19,100 @@ from .summaries import aligned
 _FIGURES = {"accuracy": "accuracy", "mean_per_class_accuracy": "mean per class", "map_at_0.5": "mAP at 0.5"}
 
 
+@dataclass
+class _Seeds:
+    """The runs of one row."""
+
+    runs: list[Run]
+    held_out: list[HeldOut]
+    test_set: int = 0  # from 1, where rows of one dataset and split were scored on different clips
+    common_clips: frozenset[tuple[str, str]] = frozenset()  # those that all such rows were scored on
+
+    @property
+    def name(self) -> str:
+        names = [run.folder.absolute().name for run in self.runs]
+        return re.sub(r"[-_]?seed\d*$", "", os.path.commonprefix(names)).rstrip("-_") or names[0]  # noqa: RUF071
+
+    @property
+    def part(self) -> str:
+        return "test" if "test" in self.runs[0].metrics else "val"
+
+    @property
+    def data(self) -> str:
+        return f"{self.runs[0].config.dataset} {self.runs[0].config.split} {self.part}"
+
+
 def comparison(runs: Sequence[Run], style: str, cost: bool = False) -> str:
-    groups: dict[str, dict[int, Run]] = {}
+    by_identity: dict[str, dict[int, Run]] = {}
     for run in runs:
-        identity = run.config.identity() | {"seed": None, "branches": None}
-        groups.setdefault(digest(identity), {}).setdefault(run.config.seed, run)
-    rows = [_row(list(group.values()), style == "csv", cost) for group in groups.values()]
+        identity = run.config.identity() | {"seed": None, "branches": None, "classes": sorted(run.config.classes)}
+        by_identity.setdefault(digest(identity), {}).setdefault(run.config.seed, run)
+    groups = [_Seeds(list(seeds.values()), list(map(HeldOut.of, seeds.values()))) for seeds in by_identity.values()]
+    clashes = _number_test_sets(groups)
+    rows = [_row(group, style == "csv", cost) for group in groups]
     columns = list(dict.fromkeys(column for row in rows for column, cell in row.items() if cell != ""))
-    caveats = list(dict.fromkeys(caveat for run in runs for caveat in run.metrics["caveats"]))
     if style == "csv":
         return format_table([columns, *([row.get(column, "") for column in columns] for row in rows)]).rstrip("\n")
     columns = [column for column in columns if column != "caveats"]
-    table = [columns, *([str(row.get(column, "")) for column in columns] for row in rows)]
+    # Runs that cannot be compared never share a table.
+    tables: dict[int, list[list[str]]] = defaultdict(lambda: [columns])
+    for group, row in zip(groups, rows):
+        tables[max(group.test_set, 1)].append([str(row.get(column, "")) for column in columns])
+    notes = [*map(_not_comparable, clashes), *_caveats(groups)]
     if style == "markdown":
-        cells = [[re.sub(r"([\\|<>\[\]*`])", r"\\\1", " ".join(cell.split())) for cell in row] for row in table]
-        lines = "\n".join(f"| {' | '.join(row)} |" for row in [cells[0], ["---"] * len(columns), *cells[1:]])
-        return "\n\n".join([lines, *(re.sub(r"([\\<>\[\]*`])", r"\\\1", caveat) for caveat in caveats)])
-    return "\n".join([aligned(table), *caveats])
+        escaped = [re.sub(r"([\\<>\[\]*`])", r"\\\1", note) for note in notes]
+        return "\n\n".join([*map(_markdown, tables.values()), *escaped])
+    return "\n".join(["\n\n".join(map(aligned, tables.values())), *notes])
 
 
-def _row(runs: list[Run], numeric: bool, cost: bool) -> dict[str, object]:
+def _number_test_sets(groups: list[_Seeds]) -> list[str]:
+    """Marks the rows that name the same data but were scored on different clips. Returns those names."""
+    clashes = []
+    for data in dict.fromkeys(group.data for group in groups):
+        rivals = [group for group in groups if group.data == data and group.part in group.runs[0].metrics]
+        distinct: list[HeldOut] = []
+        for group in rivals:
+            if not any(map(group.held_out[0].is_same_as, distinct)):
+                distinct.append(group.held_out[0])
+        if len(distinct) > 1:
+            clashes.append(data)
+            scored = [frozenset(held_out.outcomes or ()) for group in rivals for held_out in group.held_out]
+            for group in rivals:
+                group.test_set = 1 + list(map(group.held_out[0].is_same_as, distinct)).index(True)
+                group.common_clips = frozenset.intersection(*scored)
+    return clashes
+
+
+def _not_comparable(data: str) -> str:
+    return f"Not comparable: the sets of {data} hold different clips. Compare runs within a set, or on common clips."
+
+
+def _caveats(groups: list[_Seeds]) -> list[str]:
+    """Each with the runs that it is about, unless it is about all."""
+    names = defaultdict(list)
+    for group in groups:
+        for caveat in group.runs[0].metrics["caveats"]:
+            names[caveat].append(group.name)
+    return [caveat if len(own) == len(groups) else f"{', '.join(own)}: {caveat}" for caveat, own in names.items()]
+
+
+def _markdown(table: list[list[str]]) -> str:
+    cells = [[re.sub(r"([\\|<>\[\]*`])", r"\\\1", " ".join(cell.split())) for cell in row] for row in table]
+    return "\n".join(f"| {' | '.join(row)} |" for row in [cells[0], ["---"] * len(cells[0]), *cells[1:]])
+
+
+def _row(group: _Seeds, numeric: bool, cost: bool) -> dict[str, object]:
+    runs, name = group.runs, group.name
     config, metrics = runs[0].config, [run.metrics for run in runs]
-    names = [run.folder.absolute().name for run in runs]
-    name = re.sub(r"[-_]?seed\d*$", "", os.path.commonprefix(names)).rstrip("-_") or names[0]  # noqa: RUF071
-    part = "test" if "test" in metrics[0] else "val"
-    first = metrics[0].get(part, {})
+    first = metrics[0].get(group.part, {})
     row: dict[str, object] = {
         "run": name,
         "model": describe_model(config),
-        "data": f"{config.dataset} {config.split} {part}",
+        "data": group.data + (f" (set {group.test_set})" if group.test_set else ""),
     }
+    for modality, used in config.sets.items():
+        if used.settings.get("estimation"):
+            row[modality] = modality_named(modality).describe(used.settings)
     row |= {"seeds": len(runs), "clips": first.get("clips", first.get("segments", ""))}
 
     def add(column: str, values: list[float]) -> None:
@@ -56,10 +124,16 @@ def _row(runs: list[Run], numeric: bool, cost: bool) -> dict[str, object]:
 
     for key, column in _FIGURES.items():
         if key in first:
-            add(column, [each[part][key] for each in metrics])
-    if "test_without_duplicates" in metrics[0]:
-        add("accuracy without duplicates", [each["test_without_duplicates"]["accuracy"] for each in metrics])
-        row["clips without duplicates"] = metrics[0]["test_without_duplicates"]["clips"]
+            add(column, [each[group.part][key] for each in metrics])
+    if clips := group.common_clips:
+        outcomes = [held_out.outcomes or {} for held_out in group.held_out]
+        add("accuracy on common clips", [sum(right[clip] for clip in clips) / len(clips) for right in outcomes])
+        row["common clips"] = len(clips)
+    # Seeds that were trained by an earlier release may lack these figures.
+    if all(without := [each.get("test_without_duplicates", {}) for each in metrics]):
+        key, count = ("accuracy", "clips") if "accuracy" in first else ("map_at_0.5", "segments")
+        add(f"{_FIGURES[key]} without duplicates", [figures[key] for figures in without])
+        row["clips without duplicates"] = without[0][count]
     for published in (figure for figure in config.published if figure.row == name):
         row["published accuracy"] = published.accuracy or ""
         row["published mean per class"] = published.mean_per_class_accuracy or ""
@@ -69,4 +143,5 @@ def _row(runs: list[Run], numeric: bool, cost: bool) -> dict[str, object]:
         row["GFLOP a clip"] = round(size["flops"] / 1e9, 3) if size["flops"] else ""
         row["training s"] = round(statistics.mean(each["training"]["seconds"] for each in metrics))
         row["device"] = metrics[0]["training"]["device"]
-    return row | {"caveats": " ".join(metrics[0]["caveats"])}
+    caveats = [_not_comparable(group.data)] if group.test_set else []
+    return row | {"caveats": " ".join(caveats + metrics[0]["caveats"])}

@@ -1,4 +1,4 @@
-"""Pictures of what a network has learnt: its attention over the frames, and its choice of view."""
+"""Pictures of what a network has learnt: its attention, and its choice of view. None shows a person unless asked."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,6 +19,7 @@ from smarthome.training.runs.folder import Run
 from .drawing import captioned, encode, skeleton_panel
 
 _CLIPS, _FRAMES, _TILE = 4, 8, 128
+_BLANK = (1.0, 0.85, 0.45)  # the colour that stands in for a frame
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ def _examples(run: Run, split: Split, network: torch.nn.Module) -> list[tuple[Cl
 
 
 @torch.inference_mode()
-def attention_pictures(run: Run, split: Split, network: Any) -> list[Picture]:
+def attention_pictures(run: Run, split: Split, network: Any, with_frames: bool) -> list[Picture]:
     pictures = []
     for clip, (joints, _, present, frames) in _examples(run, split, network):
         spatial, temporal = (weights[0].cpu().numpy() for weights in network.attention(joints, present))
@@ -51,18 +52,23 @@ def attention_pictures(run: Run, split: Split, network: Any) -> list[Picture]:
         )
         tiles = []
         for step in np.unique(np.linspace(0, len(temporal) - 1, _FRAMES).round().astype(int)):
-            frame = frames[0, :, int((step + 0.5) * frames.shape[2] / len(temporal))].permute(1, 2, 0).cpu().numpy()
-            lit = cv2.resize(frame, (_TILE, _TILE)) * (0.3 + 0.7 * heat.clip(0, 1)[..., None])
+            behind = np.full((_TILE, _TILE, 3), _BLANK)
+            if with_frames:
+                frame = frames[0, :, int((step + 0.5) * frames.shape[2] / len(temporal))]  # (3, size, size)
+                behind = cv2.resize(frame.permute(1, 2, 0).cpu().numpy(), (_TILE, _TILE))
+            lit = behind * (0.3 + 0.7 * heat.clip(0, 1)[..., None])
             tiles.append(captioned((255 * lit).astype(np.uint8), f"{temporal[step]:.0%}"))
         caption = (
             f"{clip.id} ({clip.label}). Spatial weights run from {spatial.min():.2f}, dark, to {spatial.max():.2f}."
         )
-        pictures.append(Picture(caption, encode(np.hstack(tiles), ".jpg"), "jpeg"))
+        kind = "jpeg" if with_frames else "png"
+        pictures.append(Picture(caption, encode(np.hstack(tiles), f".{kind}"), kind))
     return pictures
 
 
 @torch.inference_mode()
-def view_pictures(run: Run, split: Split, network: Any) -> list[Picture]:
+def view_pictures(run: Run, split: Split, network: Any, with_frames: bool) -> list[Picture]:
+    """Stick figures of one moment, with nothing of the room or of anyone's looks."""
     pictures, layout = [], LAYOUTS[run.config.shapes["skeletons"]["layout"]]
     for clip, (joints, _, present) in _examples(run, split, network):
         middle = joints.shape[2] // 2
@@ -82,15 +88,15 @@ def view_pictures(run: Run, split: Split, network: Any) -> list[Picture]:
 class Gallery:
     title: str
     explanation: str
-    draw: Callable[[Run, Split, Any], list[Picture]]
+    draw: Callable[[Run, Split, Any, bool], list[Picture]]  # with the network, and whether frames may be shown
 
 
 # A model's spec names those that its report shows.
 GALLERIES = {
     "attention": Gallery(
         "Attention",
-        "Brightness is the spatial weight, stretched to each clip's own range. "
-        "The figure over a frame is its temporal weight.",
+        "Each square is the crop at one moment. Brightness is the spatial weight, stretched to each clip's own range. "
+        "The figure over a square is its temporal weight.",
         attention_pictures,
     ),
     "views": Gallery(

@@ -3,6 +3,7 @@
 import base64
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,10 @@ import jinja2
 from torch import nn
 
 from smarthome.preprocess.io.atomic import write_bytes
+from smarthome.training.data.caveats import caveats_of
 from smarthome.training.data.splits import Split
 from smarthome.training.runs.folder import REPORT, Run
-from smarthome.training.runs.predictions import Predictions, read_predictions
+from smarthome.training.runs.predictions import read_predictions
 from smarthome.training.tasks.metrics import wilson_interval
 
 from .charts import line_chart
@@ -20,9 +22,23 @@ from .insight import GALLERIES, Picture
 from .results import PART_TITLES, describe_data, describe_model
 
 _WORST_CONFUSIONS, _EXAMPLES = 10, 3
+_FRAME = b'<img src="data:image/jpeg'  # every other picture in a report is a PNG, in every release
 
 
-def write_report(run: Run, split: Split, network: nn.Module) -> None:
+@dataclass(frozen=True)
+class Report:
+    with_frames: bool = False  # of test clips, which show people
+
+    def write(self, run: Run, split: Split, network: nn.Module) -> None:
+        write_bytes(run.folder / REPORT, _page(run, split, network, self.with_frames).encode())
+
+    def is_due(self, run: Run) -> bool:
+        path = run.folder / REPORT
+        wants_frames = self.with_frames and bool(run.config.spec.pictures(run.recipe))
+        return not path.exists() or wants_frames != (_FRAME in path.read_bytes())
+
+
+def _page(run: Run, split: Split, network: nn.Module, with_frames: bool) -> str:
     metrics, config = run.metrics, run.config
     part = next((part for part in ("test", "val") if part in metrics), None)
     galleries = [GALLERIES[name] for name in config.spec.pictures(run.recipe)]
@@ -31,19 +47,20 @@ def write_report(run: Run, split: Split, network: nn.Module) -> None:
     )
     environment.filters["percent"] = lambda share: f"{100 * share:.1f}"
     environment.filters["source"] = lambda p: f"data:image/{p.kind};base64,{base64.b64encode(p.content).decode()}"
-    page = environment.get_template("report.html").render(
+    return environment.get_template("report.html").render(
         config=config,
         model=describe_model(config),
         data=describe_data(config),
         metrics=metrics,
+        caveats=caveats_of(split),
+        with_frames=with_frames,
         parts={title: metrics[key] for key, title in PART_TITLES.items() if key in metrics},
         shown=metrics.get(part or ""),
         shown_title=PART_TITLES.get(part or ""),
         curves=_curves(run.history),
-        galleries=[(gallery, gallery.draw(run, split, network.eval())) for gallery in galleries],
-        **(_breakdown(read_predictions(run.folder), split) if part and "accuracy" in metrics[part] else {}),
+        galleries=[(gallery, gallery.draw(run, split, network.eval(), with_frames)) for gallery in galleries],
+        **(_breakdown(run, split) if part and "accuracy" in metrics[part] else {}),
     )
-    write_bytes(run.folder / REPORT, page.encode())
 
 
 def _curves(history: list[dict[str, float]]) -> list[Picture]:
@@ -62,7 +79,8 @@ def _curves(history: list[dict[str, float]]) -> list[Picture]:
     return pictures
 
 
-def _breakdown(found: Predictions, split: Split) -> dict[str, Any]:
+def _breakdown(run: Run, split: Split) -> dict[str, Any]:
+    found, classes = read_predictions(run.folder), run.config.classes
     infos = {clip.id: clip for clip in split.clips}
     right = [label == guess for label, guess in zip(found.labels, found.predicted)]
     confused = defaultdict(list)
@@ -78,8 +96,8 @@ def _breakdown(found: Predictions, split: Split) -> dict[str, Any]:
     return {
         "groups": {name: rows for name, rows in groups.items() if rows},
         "matrix": [
-            (label, totals[label], [len(confused.get((label, guess), ())) for guess in split.classes])
-            for label in split.classes
+            (label, totals[label], [len(confused.get((label, guess), ())) for guess in classes])
+            for label in classes
             if totals[label]
         ],
         "confusions": [

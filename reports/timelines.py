@@ -1,18 +1,62 @@
 """A timeline as a CSV and a picture."""
 
+import itertools
+import unicodedata
+from contextlib import suppress
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from smarthome.inference.recordings import PreparedRecording
 from smarthome.inference.timeline import Timeline
 from smarthome.preprocess.io.atomic import write_bytes
+from smarthome.preprocess.records import digest
 from smarthome.training.tasks.events import events_csv
 
 from .charts import as_png, chart_style
 
 
 def write_timeline(timeline: Timeline, folder: Path) -> tuple[Path, Path]:
-    name, events = timeline.recording, timeline.events
+    """Returns the paths of the CSV and the picture. Only a timeline of the very same recording is ever replaced."""
+    identity = _identity_of(timeline.recording)
+    picture = _draw(timeline, identity)
+    folder.mkdir(parents=True, exist_ok=True)
+    table_path, picture_path = _claim_paths(timeline.recording, identity, folder)
+    write_bytes(picture_path, picture)  # first, since it says whose the two files are
+    write_bytes(table_path, events_csv(timeline.events).encode())
+    return table_path, picture_path
+
+
+def _identity_of(recording: PreparedRecording) -> str:
+    """Its path and its content: a camera may write each day's recording under one name."""
+    file = next(iter(recording.files.values()))
+    return digest([file.path.resolve().as_uri(), file.fingerprint().content])
+
+
+def _claim_paths(recording: PreparedRecording, identity: str, folder: Path) -> tuple[Path, Path]:
+    """Under the first of 0800, tue-0800, tue-0800-2 and so on that is free, or that this recording already has."""
+    source_folder = next(iter(recording.files.values())).path.absolute().parent.resolve().name
+    longer = f"{source_folder}-{recording.id}"
+    stems = itertools.chain([recording.id, longer], (f"{longer}-{number}" for number in itertools.count(2)))
+    taken = {_on_any_disk(path.name) for path in folder.iterdir()}
+    while True:
+        stem = next(stems)
+        table, picture = folder / f"{stem}.timeline.csv", folder / f"{stem}.timeline.png"
+        if picture.is_file() and identity.encode() in picture.read_bytes():
+            return table, picture
+        if taken.isdisjoint([_on_any_disk(table.name), _on_any_disk(picture.name)]):
+            with suppress(FileExistsError):  # another command was quicker
+                picture.touch(exist_ok=False)
+                return table, picture
+
+
+def _on_any_disk(name: str) -> str:
+    """Equal for names that Windows or macOS take for one."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def _draw(timeline: Timeline, identity: str) -> bytes:
+    name, events = timeline.recording.name, timeline.events
     start_s, end_s = timeline.span_s[0], timeline.span_s[1] or 1.0
     unit, unit_s = ("hours", 3600) if end_s > 7200 else ("minutes", 60) if end_s > 300 else ("seconds", 1)
     activities = sorted({event.activity for event in events})
@@ -26,9 +70,4 @@ def write_timeline(timeline: Timeline, folder: Path) -> tuple[Path, Path]:
         axes.set_yticks(range(len(activities)), activities)
         axes.set(xlim=(start_s / unit_s, end_s / unit_s), ylim=(max(len(activities), 1) - 0.5, -0.5), xlabel=unit)
         axes.set_title(f"{name}: " + ("stronger colour is more confident" if events else "no activity was recognised"))
-        picture = as_png(figure)
-    folder.mkdir(parents=True, exist_ok=True)
-    paths = folder / f"{name}.timeline.csv", folder / f"{name}.timeline.png"
-    write_bytes(paths[0], events_csv(events).encode())
-    write_bytes(paths[1], picture)
-    return paths
+        return as_png(figure, metadata={"Source": identity})

@@ -41,7 +41,7 @@ def test_predict_and_onnx_agree_with_the_run_from_its_folder_alone(sample, model
     sets = {name: sample.set(f"{name}/{used.name}") for name, used in run.config.sets.items()}
     sizes = {key: value for key, value in run.config.recipe.items() if key in ("frames", "video_frames", "size")}
     batch = next(iter(torch.utils.data.DataLoader(ClipDataset(protocol="cs", part="test", **sets, **sizes), 3)))
-    (scores,) = session.run(None, {item.name: batch[item.name].numpy() for item in session.get_inputs()})
+    (scores,) = session.run(None, {key: value.numpy() for key, value in batch.items() if key not in ("id", "label")})
     with torch.no_grad():
         expected = load_network(run, True)(
             *(value for key, value in batch.items() if key not in ("id", "label"))

@@ -53,7 +53,7 @@ def test_a_video_classifier_slides_along_a_video():
     prep("crops", *dataset, "--boxes", "boxes", "--size", 40)
     train_tiny("i3d", *dataset, "--split", "given", "--run", "run")
     events = json.loads(train("predict", "run", "long.mp4", "--boxes", "boxes", "--timeline", "--json").stdout)
-    assert (events[0]["start_s"], events[-1]["end_s"]) == pytest.approx((0, 2))
+    assert events[0]["start_s"] == 0 and 2 <= events[-1]["end_s"] < 2.5  # it takes a moment to be sure that they left
 
 
 def test_a_two_branch_timeline_of_one_window_has_the_clips_own_scores(sample):
@@ -77,7 +77,7 @@ def test_each_window_pairs_the_video_with_the_same_stretch_of_a_skeleton_on_anot
     prep("skeletons", *dataset, "--layout", "kinect25", "--fps", 30)
     config = make_plan(RunOptions(model="vpn", split="given", dataset=dataset[1])).config
     preparation = Preparation(config, Resources(boxes=Path("boxes")), ReadingOptions(fps=30))
-    (recording,) = map(preparation.prepare, preparation.recordings([Path("long.mp4"), Path("long.npy")]))
+    (recording,) = preparation.recordings([Path("long.mp4"), Path("long.npy")])
     spans = [(0.0, 1.0), (0.5, 1.5), (1.0, 2.0)]
     for (start_s, end_s), clip in zip(spans, recording.clips(spans), strict=True):
         expected = recording.modalities["skeletons"].clip((2 * start_s, 2 * end_s))

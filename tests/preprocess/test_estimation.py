@@ -140,7 +140,11 @@ def test_a_list_of_videos_is_enough_to_train_predict_preview_and_export(footage,
     assert "estimator=blazepose" in prep("skeletons", *home, *weights, "--rotate").stdout
     clip = open_shards("shards/own/skeletons/rotated")["s3_adl_20"]
     np.testing.assert_allclose(clip.times_s, np.arange(8) / 5, atol=1e-6)
-    train_tiny("litegcn", *home, "--split", "given", "--run", "run")
+    assert (
+        "estimated from video by blazepose" in train_tiny("litegcn", *home, "--split", "given", "--run", "run").stdout
+    )
+    assert "estimated from video by blazepose" in train("compare", "run").stdout
+    assert "The skeletons were estimated from video." in read_json("run/metrics.json")["caveats"]
     (result,) = json.loads(train("predict", "run", "s3_adl_20.mp4", *weights, "--json").stdout)
     stored = next(line for line in Path("run/predictions.csv").read_text().splitlines() if "s3_adl_20" in line)
     assert result["scores"]["sit"] == pytest.approx(float(stored.split(",")[3]), abs=1e-5)

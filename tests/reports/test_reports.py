@@ -46,7 +46,7 @@ def test_labels_stay_text_in_pages_and_spreadsheets():
     dataset = npy_list(labels=HOSTILE)
     prep("skeletons", *dataset, "--layout", "kinect25")
     train_tiny("lstm", *dataset, "--split", "given", "--run", "run")
-    train("predict", "run", "0.npy", "--timeline", "--min-confidence", 0)
+    train("predict", "run", "0.npy", "--timeline", "--fps", 30, "--min-confidence", 0)
     assert (
         "<img src=x" not in Path("run/report.html").read_text()
         and "&lt;img src=x" in Path("run/report.html").read_text()

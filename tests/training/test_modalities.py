@@ -66,4 +66,5 @@ def test_a_new_modality_and_model_are_trained_evaluated_and_exported(sample, mon
     assert read_json("run/config.json")["detections"]["shape"] == {"width": 4}
     assert json.loads(train("evaluate", "run", "--json").stdout)["test"] == read_json("run/metrics.json")["test"]
     train("export", "run")
-    assert [item.name for item in onnxruntime.InferenceSession("run/model.onnx").get_inputs()] == ["joints", "box"]
+    inputs = [item.name for item in onnxruntime.InferenceSession("run/model.onnx").get_inputs()]
+    assert inputs == ["joints", "confidence", "present", "box"]

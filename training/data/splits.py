@@ -6,7 +6,6 @@ from functools import cached_property
 
 from smarthome.data_manifests import SmarthomeError
 from smarthome.preprocess.catalog.sharing import Provenance, Shared, duplicates_in_test, shared_with_test
-from smarthome.preprocess.io.errors import first_few
 from smarthome.preprocess.records import PARTS, ClipInfo, DatasetInfo, digest
 from smarthome.preprocess.shards.reader import ShardSet
 
@@ -75,26 +74,10 @@ class Split:
         """The subjects and recordings that are in the test part, and in training or validation too."""
         return shared_with_test(self.clips, self._provenances, self.protocol)
 
-    def caveats(self) -> list[str]:
-        """What must be said beside any figure from these clips."""
-        notes = ["The data is synthetic."] if self.dataset.synthetic else []
-        notes += filter(None, [self.dataset.protocols[self.protocol].caveat])
-        expected = self.dataset.protocols[self.protocol].counts
-        if differing := [
-            f"{part} has {len(self.parts[part]):,} of {count:,}"
-            for part, count in expected.items()
-            if len(self.parts[part]) != count
-        ]:
-            notes.append(f"Incomplete benchmark ({', '.join(differing)} clips): not comparable with published figures.")
-        if skipped := sorted({name for stored in self.sets.values() for name in stored.contents.unreadable}):
-            notes.append(f"{len(skipped):,} unreadable recordings were skipped: {first_few(skipped)}.")
-        for name, stored in self.sets.items():
-            modality = modality_named(name)
-            if empty := [clip.id for clip in self.clips if not modality.has_data(stored, clip.id)]:
-                notes.append(f"{len(empty):,} clips have no {modality.noun}, but are still scored: {first_few(empty)}.")
-        if unseen := sorted(set(self.classes) - {clip.label for clip in self.parts["train"]}):
-            notes.append(f"No training clip shows {first_few(unseen)}.")
-        return notes
+    def scored_digest(self) -> str:
+        """Equal for runs whose predictions.csv is about the same clips, however they were prepared."""
+        scored = self.parts["test"] or self.parts["val"]
+        return digest([(clip.id, clip.label, clip.start_s, clip.end_s) for clip in scored])
 
 
 def leading_first(modalities: Iterable[str]) -> list[str]:
@@ -102,13 +85,17 @@ def leading_first(modalities: Iterable[str]) -> list[str]:
     return sorted(modalities, key=lambda name: modality_named(name).may_be_missing)
 
 
-def split_sets(protocol: str, sets: Mapping[str, ShardSet]) -> Split:
-    """The clips are the leading set's: a model that reads video takes every video, with or without a skeleton."""
+def split_sets(protocol: str, sets: Mapping[str, ShardSet], option: str | None = None) -> Split:
+    """The clips are the leading set's: a model that reads video takes every video, with or without a skeleton.
+
+    `option` is the one by which the user can choose another protocol, if there is any.
+    """
     leading_name, *others = leading_first(sets)
     leading = sets[leading_name]
     dataset = leading.header.dataset
     if protocol not in dataset.protocols:
-        raise SmarthomeError(f"{dataset.name} has no split {protocol}. Pass --split {'|'.join(dataset.protocols)}")
+        advice = f"Pass {option} {'|'.join(dataset.protocols)}" if option else f"It has {', '.join(dataset.protocols)}"
+        raise SmarthomeError(f"{dataset.name} has no split {protocol}. {advice}")
     if reason := dataset.protocols[protocol].unavailable:
         raise SmarthomeError(f"{dataset.name} cannot be split by {protocol}: {reason}")
     clips = sorted((clip for record in leading.records.values() for clip in record.clips), key=lambda clip: clip.id)

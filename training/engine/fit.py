@@ -1,8 +1,11 @@
 """Carrying out a plan: its branches first, then its own run, from wherever a former attempt stopped."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
+from itertools import compress
+from typing import Protocol
 
 import torch
 from torch import nn
@@ -12,6 +15,7 @@ from smarthome.preprocess.io.atomic import sole_writer, write_bytes
 from smarthome.preprocess.io.errors import errors_about, import_extra, log
 from smarthome.preprocess.io.sources import Source
 from smarthome.preprocess.io.tables import format_table
+from smarthome.training.data.caveats import caveats_of
 from smarthome.training.data.loader import example_inputs
 from smarthome.training.data.splits import Split
 from smarthome.training.runs import checkpoints
@@ -23,11 +27,18 @@ from .execution import Execution
 from .loop import Trainer
 from .plan import Plan
 
-OnFinish = Callable[[Run, Split, nn.Module], None]
+
+class Reporter(Protocol):
+    """Called in the first process only."""
+
+    def write(self, run: Run, split: Split, network: nn.Module) -> None: ...
+
+    def is_due(self, run: Run) -> bool:
+        """Whether a finished run's report must be written again."""
 
 
-def fit(plan: Plan, execution: Execution, overwrite: bool, on_finish: OnFinish) -> list[Run]:
-    """Returns the finished runs, branches first. `on_finish` is called in the first process, for each new one."""
+def fit(plan: Plan, execution: Execution, overwrite: bool, reporter: Reporter) -> list[tuple[Run, list[str]]]:
+    """Returns the finished runs, branches first, each with its caveats."""
     cluster = execution.cluster
     plans = [*(branch for branch in plan.branches.values() if isinstance(branch, Plan)), plan]
     with ExitStack() as locks:
@@ -41,7 +52,8 @@ def fit(plan: Plan, execution: Execution, overwrite: bool, on_finish: OnFinish) 
         pending = [each for each, done in zip(plans, finished) if not done and not finished[-1]]
         if not pending:
             log.info(f"{plan.folder} is already finished")
-            cluster.on_first(lambda: _restore_report(plan, on_finish))
+        for each in compress(plans, finished):
+            cluster.on_first(partial(_tidy_finished, each, reporter))
         networks = [_new_network(each) for each in pending]  # missing weights stop us before any training
         cluster.gather(None)  # nobody is still reading a folder when the first process clears it
         for each, network in zip(pending, networks):
@@ -49,16 +61,23 @@ def fit(plan: Plan, execution: Execution, overwrite: bool, on_finish: OnFinish) 
             is_lighter = each.recipe.micro_batch > plan.recipe.micro_batch
             own = replace(execution, micro_batch=None) if is_lighter else execution
             with _advice_on_memory(each, own):
-                _train(each, network, own, on_finish)
+                _train(each, network, own, reporter)
     members: list[Plan | Run] = [*plan.branches.values(), plan]
-    return [run for run in (Run(each.folder) for each in members) if run.finished]
+    return [
+        (run, caveats_of(member.split) if isinstance(member, Plan) else run.metrics["caveats"])
+        for member in members
+        if (run := Run(member.folder)).finished
+    ]
 
 
-def _restore_report(plan: Plan, on_finish: OnFinish) -> None:
-    """A kill can fall between a run's figures and its report."""
-    if not (plan.folder / runs.REPORT).exists():
-        run = Run(plan.folder)
-        on_finish(run, plan.split, checkpoints.load_network(run, user_code=plan.options.user_code))
+def _tidy_finished(plan: Plan, reporter: Reporter) -> None:
+    """What follows a run's figures, in case a kill fell there or another report is wanted."""
+    run = Run(plan.folder)
+    if reporter.is_due(run):
+        (plan.folder / runs.REPORT).unlink(missing_ok=True)  # first, so that no failure leaves its pictures in place
+        reporter.write(run, plan.split, checkpoints.load_network(run, user_code=plan.options.user_code))
+    if (plan.folder / runs.RESUME).exists():
+        checkpoints.drop_resume_state(run, plan.options.user_code)
 
 
 def _is_finished(plan: Plan, overwrite: bool) -> bool:
@@ -68,11 +87,16 @@ def _is_finished(plan: Plan, overwrite: bool) -> bool:
             raise SmarthomeError(f"{plan.folder}: is not a run folder, yet holds a {foreign[0]}. Pass another --run")
         return False
     differences = _differences(run, plan)
-    started = run.finished or (plan.folder / runs.RESUME).exists()
-    if differences and started and not overwrite:
+    resumable = (plan.folder / runs.RESUME).exists()
+    if differences and (run.finished or run.trained or resumable) and not overwrite:
         raise SmarthomeError(
             f"{plan.folder}: holds a run with other settings ({', '.join(differences)}). "
             "Pass another --run to keep both, or --overwrite to replace it"
+        )
+    if run.trained and not (run.finished or resumable or overwrite):
+        raise SmarthomeError(
+            f"{plan.folder}: holds trained weights, but no {runs.METRICS}. "
+            "Score them with evaluate, or pass --overwrite to train them again"
         )
     return run.finished and not differences
 
@@ -105,8 +129,9 @@ def _new_network(plan: Plan) -> nn.Module:
 def transfer_branches(plan: Plan, network: nn.Module) -> None:
     for name, branch in plan.branches.items():
         run = Run(branch.folder)
-        same_classes = run.config.classes == plan.config.classes
-        plan.config.spec.branches[name].transfer(network, checkpoints.load_network(run), plan.recipe, same_classes)
+        theirs, ours = run.config.classes, plan.config.classes
+        outputs = [theirs.index(label) for label in ours] if set(theirs) == set(ours) else None
+        plan.config.spec.branches[name].transfer(network, checkpoints.load_network(run), plan.recipe, outputs)
 
 
 def _prepare_folder(plan: Plan) -> None:
@@ -121,7 +146,7 @@ def _prepare_folder(plan: Plan) -> None:
         write_bytes(plan.folder / runs.CUSTOM_CODE, Source(user_code.file).read())
 
 
-def _train(plan: Plan, network: nn.Module, execution: Execution, on_finish: OnFinish) -> None:
+def _train(plan: Plan, network: nn.Module, execution: Execution, reporter: Reporter) -> None:
     cluster, config, folder = execution.cluster, plan.config, plan.folder
     task = task_for(plan.split, config, plan.recipe, execution)
     transfer_branches(plan, network)
@@ -166,9 +191,15 @@ def _train(plan: Plan, network: nn.Module, execution: Execution, on_finish: OnFi
             "device": torch.cuda.get_device_name(cluster.device) if cluster.device.type == "cuda" else "CPU",
         }
         described = {"model": config.model, "backbone": config.spec.backbone(plan.recipe)}
-        details = {"training": training, "cost": cost_of(network, config, plan.recipe), "caveats": plan.split.caveats()}
+        details = {
+            "scored_clips": plan.split.scored_digest(),
+            "training": training,
+            "cost": cost_of(network, config, plan.recipe),
+            "caveats": caveats_of(plan.split),
+        }
         runs.write_json(folder / runs.METRICS, figures | described | details)  # last: this marks the run finished
-        on_finish(Run(folder), plan.split, network)
+        (folder / runs.RESUME).unlink(missing_ok=True)
+        reporter.write(Run(folder), plan.split, network)
 
     cluster.on_first(finish)
 

@@ -2,10 +2,12 @@
 
 import importlib.metadata
 import math
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from smarthome.data_manifests import DATASETS, SmarthomeError
@@ -62,7 +64,7 @@ def make_plan(options: RunOptions) -> Plan:
     prefixes = tuple(f"{name}." for name in spec.branches)
     own_overrides = {key: value for key, value in options.overrides.items() if not key.startswith(prefixes)}
     recipe = _overridden(spec.recipes[options.recipe], own_overrides)
-    given = {name: Run(folder).require_finished() for name, folder in options.branch_runs.items()}
+    given = {name: Run(folder).require_trained() for name, folder in options.branch_runs.items()}
     for name, run in given.items():
         recipe = _matching_branch(recipe, run, spec.branches[name], own_overrides)
 
@@ -70,7 +72,7 @@ def make_plan(options: RunOptions) -> Plan:
     for modality in spec.modalities_for(recipe):
         named = modality in own_overrides or any(modality in run.config.sets for run in given.values())
         sets[modality] = _open_set(options, modality, getattr(recipe, modality), named)
-    split = split_sets(options.split, sets)
+    split = split_sets(options.split, sets, option="--split")
     recipe = with_overrides(recipe, {modality: stored.folder.name for modality, stored in sets.items()})
     folder = options.folder or _default_folder(options, split)
 
@@ -179,7 +181,16 @@ def _plan(options: RunOptions, recipe: Recipe, split: Split, folder: Path, branc
         published=split.dataset.protocols[split.protocol].published,
         origin=Origin(options.command, dataset, str(options.shards.absolute()), version),
     )
-    return Plan(folder, config, recipe, split, options, branches)
+    return Plan(folder, _with_stored_class_order(config, Run(folder)), recipe, split, options, branches)
+
+
+def _with_stored_class_order(config: RunConfig, stored: Run) -> RunConfig:
+    """A run stays the same run, and its outputs keep their names, when the dataset lists its classes in a new order."""
+    with suppress(SmarthomeError):  # there is no run, or it is refused later
+        reordered = msgspec.structs.replace(config, classes=stored.config.classes)
+        if set(reordered.classes) == set(config.classes) and reordered.identity() == stored.config.identity():
+            return reordered
+    return config
 
 
 def _first_weights(options: RunOptions, branches: dict[str, Plan | Run]) -> str:

@@ -16,6 +16,14 @@ from smarthome.training.zoo.spec import BuildContext, UserCode
 
 from .config import RunConfig
 from .folder import CUSTOM_CODE, RESUME, WEIGHTS, Run
+from .integrity import (
+    CHECKSUM_KEY,
+    checksum_of,
+    differs_from_copy,
+    require_sound_archive,
+    signs_of_damage,
+    stored_checksum,
+)
 
 
 def build_network(config: RunConfig, recipe: Recipe, user_code: UserCode | None = None) -> nn.Module:
@@ -25,21 +33,33 @@ def build_network(config: RunConfig, recipe: Recipe, user_code: UserCode | None 
 
 def load_network(run: Run, trust_code: bool = False, user_code: UserCode | None = None) -> nn.Module:
     """`user_code` is the user's own file, in place of the copy in the run folder."""
-    config, copy = run.require_finished().config, run.folder / CUSTOM_CODE
+    config, copy = run.require_trained().config, run.folder / CUSTOM_CODE
     if config.spec.takes_user_code and not user_code:
         if not trust_code:
             raise SmarthomeError(f"{copy}: this run's model is Python code. Read it, then pass --trust-code to run it")
         user_code = UserCode(copy, config.custom_class)
     network = build_network(config, run.recipe, user_code)
-    load_all_weights(network, load_tensors(run.folder / WEIGHTS), run.folder / WEIGHTS)
+    path = run.folder / WEIGHTS
+    tensors = load_tensors(path)
+    if damage := _damage_in(tensors, run, network):
+        raise SmarthomeError(f"{path}: damaged ({damage}). Restore it from a copy, or train again in a new folder")
+    load_all_weights(network, tensors, path)
     return network.eval()
+
+
+def _damage_in(tensors: dict[str, torch.Tensor], run: Run, untrained: nn.Module) -> str | None:
+    if checksum := stored_checksum(run.folder / WEIGHTS):
+        return None if checksum == checksum_of(tensors) else "it fails its checksum"
+    # A user's own network may well hold zeros or infinities.
+    signs = None if run.config.spec.takes_user_code else signs_of_damage(tensors, untrained)
+    return signs or differs_from_copy(tensors, run.folder / RESUME)
 
 
 def save_weights(folder: Path, network: nn.Module) -> None:
     tensors = {
         key: value.cpu().clone(memory_format=torch.contiguous_format) for key, value in network.state_dict().items()
     }
-    write_bytes(folder / WEIGHTS, safetensors.torch.save(tensors))
+    write_bytes(folder / WEIGHTS, safetensors.torch.save(tensors, {CHECKSUM_KEY: checksum_of(tensors)}))
 
 
 def save_resume_state(folder: Path, state: dict[str, Any]) -> None:
@@ -48,10 +68,18 @@ def save_resume_state(folder: Path, state: dict[str, Any]) -> None:
     write_bytes(folder / RESUME, content.getvalue())
 
 
+def drop_resume_state(run: Run, user_code: UserCode | None) -> None:
+    """Of a finished run. It stays as long as it is the only sound copy of the weights, or the only check on them."""
+    load_network(run, user_code=user_code)
+    if stored_checksum(run.folder / WEIGHTS):
+        (run.folder / RESUME).unlink()
+
+
 def load_resume_state(folder: Path) -> dict[str, Any] | None:
     if not (folder / RESUME).exists():
         return None
     try:
+        require_sound_archive(folder / RESUME)
         return torch.load(folder / RESUME, map_location="cpu", weights_only=True)
     except Exception as error:  # unpickling a damaged file can raise anything
         raise SmarthomeError(f"{folder / RESUME}: damaged. Delete it to train from the first epoch") from error

@@ -38,6 +38,11 @@ class Run:
     folder: Path
 
     @property
+    def trained(self) -> bool:
+        """The weights are written only when training has ended. With config.json they are all that predicts."""
+        return (self.folder / WEIGHTS).exists()
+
+    @property
     def finished(self) -> bool:
         return (self.folder / METRICS).exists()
 
@@ -60,7 +65,7 @@ class Run:
 
     @property
     def metrics(self) -> dict[str, Any]:
-        with errors_about(self.require_finished().folder / METRICS, msgspec.DecodeError):
+        with errors_about(self._require(METRICS), msgspec.DecodeError):
             return msgspec.json.decode(Source(self.folder / METRICS).read(), type=dict[str, Any])
 
     @property
@@ -68,7 +73,14 @@ class Run:
         rows = csv.DictReader(Source(self.folder / LOG).text().splitlines())
         return [{key: float(value) for key, value in row.items() if value} for row in rows]
 
-    def require_finished(self) -> "Run":
-        if not self.finished:
-            raise SmarthomeError(f"{self.folder}: unfinished. To go on with it, repeat: {self.config.origin.command}")
+    def require_trained(self) -> "Run":
+        self._require(WEIGHTS)
         return self
+
+    def _require(self, name: str) -> Path:
+        if not (self.folder / name).exists():
+            command = self.config.origin.command
+            if self.finished or (self.trained and not (self.folder / RESUME).exists()):
+                raise SmarthomeError(f"{self.folder}: has no {name}")
+            raise SmarthomeError(f"{self.folder}: unfinished. To go on with it, repeat: {command}")
+        return self.folder / name

@@ -31,8 +31,8 @@ class Classification:
         if not train:
             raise SmarthomeError("no training clip shows a body")
         self.parts, self._loaders = split.parts | {"train": train}, dict[str, BatchLoader]()
-        self.labels = np.array([split.classes.index(clip.label) for clip in train])
-        self.counts = np.bincount(self.labels, minlength=len(split.classes)).clip(1)
+        self.labels = np.array([config.classes.index(clip.label) for clip in train])
+        self.counts = np.bincount(self.labels, minlength=len(config.classes)).clip(1)
         counts = torch.from_numpy(self.counts).to(execution.cluster.device)
         self.weights = counts.max() / counts if recipe.balance == "weights" else torch.ones_like(counts)
         self.log_prior = (counts / counts.sum()).log() * (recipe.balance == "logit")
@@ -87,7 +87,7 @@ class Classification:
         )
         for rank, theirs in enumerate(cluster.gather(found)):
             scores[rank :: cluster.size] = theirs
-        return Predictions.from_scores([c.id for c in clips], [c.label for c in clips], self.split.classes, scores)
+        return Predictions.from_scores([c.id for c in clips], [c.label for c in clips], self.config.classes, scores)
 
     def validate(self, network: nn.Module) -> dict[str, float]:
         if not self.parts["val"]:
@@ -102,7 +102,7 @@ class Classification:
 
     def evaluate(self, network: nn.Module) -> tuple[dict[str, Any], str]:
         """The figures of each held-out part, and predictions.csv: of the test set, or else of validation."""
-        figures, found = {}, Predictions([], [], [], self.split.classes, np.empty((0, 0)))
+        figures, found = {}, Predictions([], [], [], self.config.classes, np.empty((0, 0)))
         for part in ("val", "test"):
             if self.parts[part]:
                 found = self.predict(network, part)

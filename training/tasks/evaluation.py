@@ -8,13 +8,15 @@ from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from smarthome.data_manifests import SmarthomeError
+from smarthome.preprocess.catalog.recordings import dataset_name
+from smarthome.preprocess.shards.format import set_names
 from smarthome.preprocess.stages.sets import open_complete_set
 from smarthome.training.data.loader import example_inputs
 from smarthome.training.data.splits import Split, split_sets
 from smarthome.training.engine.execution import Execution, full_precision
 from smarthome.training.runs.checkpoints import build_network
 from smarthome.training.runs.config import RunConfig
-from smarthome.training.runs.folder import Run
+from smarthome.training.runs.folder import CONFIG, Run
 from smarthome.training.zoo.recipes import Recipe
 
 from .classification import Classification
@@ -37,11 +39,19 @@ def split_of(run: Run, dataset: str | None, shards: Path | None) -> Split:
     """The run's own clips, from where it found them or from where they lie now."""
     config = run.config
     where = (shards or Path(config.origin.shards), dataset or config.origin.dataset)
+    for name, used in config.sets.items():
+        present = set_names(where[0], dataset_name(where[1]), name)
+        if present and used.name not in present:
+            raise SmarthomeError(
+                f"{where[0]}: has no {name} set {used.name} of {where[1]}, which {run.folder} was trained on. "
+                "Prepare it again, or say where it is with --shards"
+            )
     sets = {name: open_complete_set(*where, name, used.name, "") for name, used in config.sets.items()}
     split = split_sets(config.split, sets)
     # A branch was trained on its parent's clips, which may be fewer than its own set holds.
     parent = Run(run.folder.absolute().parent)
-    if split.content_digest() != config.data and parent.finished and run.folder.name in parent.config.branches:
+    is_changed = split.content_digest() != config.data
+    if is_changed and (parent.folder / CONFIG).exists() and run.folder.name in parent.config.branches:
         split = split_of(parent, dataset, shards).only(config.sets)
     if split.content_digest() != config.data:
         raise SmarthomeError(f"{run.folder}: its clips, labels or preparation have changed since it was trained")

@@ -50,12 +50,24 @@ def untrimmed_parts(split: Split) -> tuple[dict[str, list[LongSkeleton]], dict[s
     return parts, truth
 
 
+def score_part(split: Split, part: str, found: list[Event], truth: dict[str, list[Event]]) -> dict[str, Any]:
+    """`truth` is by recording. The test part is scored again without the recordings that hold a duplicate."""
+    figures = {part: score_events(found, [event for events in truth.values() for event in events])}
+    if part == "test" and (duplicates := split.duplicates()):
+        records = split.sets[UNTRIMMED_MODALITY].records
+        if new := [name for name in truth if duplicates.isdisjoint(clip.id for clip in records[name].clips)]:
+            figures["test_without_duplicates"] = score_events(
+                [event for event in found if event.recording in new], [event for name in new for event in truth[name]]
+            )
+    return figures
+
+
 class Segmentation:
     validation_metric = "map_at_0.5"
     output_names = ("proposals", "scores")
 
     def __init__(self, split: Split, config: RunConfig, recipe: EvenSkeletonInput, execution: Execution) -> None:
-        self.classes, self.recipe, self.cluster = split.classes, recipe, execution.cluster
+        self.split, self.classes, self.recipe, self.cluster = split, config.classes, recipe, execution.cluster
         self.parts, self.truth = untrimmed_parts(split)
         self.windows = Windows(config, recipe, self.cluster.device)
         self.tiles = [
@@ -124,18 +136,19 @@ class Segmentation:
         mine = self.parts[part][self.cluster.rank :: self.cluster.size]
         found = [event for recording in mine for event in find_events(network, self.windows, recording, self.classes)]
         found = sorted(event for theirs in self.cluster.gather(found) for event in theirs)
-        return score_events(
-            found, [event for recording in self.parts[part] for event in self.truth[recording.id]]
-        ), found
+        truth = {recording.id: self.truth[recording.id] for recording in self.parts[part]}
+        return score_part(self.split, part, found, truth), found
 
     def validate(self, network: nn.Module) -> dict[str, float]:
-        return (
-            {self.validation_metric: self._find(network, "val")[0][self.validation_metric]} if self.parts["val"] else {}
-        )
+        if not self.parts["val"]:
+            return {}
+        figures, _ = self._find(network, "val")
+        return {self.validation_metric: figures["val"][self.validation_metric]}
 
     def evaluate(self, network: nn.Module) -> tuple[dict[str, Any], str]:
-        figures, found = {}, list[Event]()
+        figures, found = dict[str, Any](), list[Event]()
         for part in ("val", "test"):
             if self.parts[part]:
-                figures[part], found = self._find(network, part)
+                of_part, found = self._find(network, part)
+                figures |= of_part
         return figures, events_csv(found)

@@ -51,15 +51,16 @@ def _build_vpn(recipe: AttentionRecipe, context: BuildContext) -> "nn.Module":
     )
 
 
-def _transfer_lstm(network: Any, lstm: Any, recipe: StaRecipe, same_classes: bool) -> None:
+def _transfer_lstm(network: Any, lstm: Any, recipe: StaRecipe, outputs: list[int] | None) -> None:
     """All but its classifier, which STA does not use and which may know other classes."""
     own_head = network.lstm.head.state_dict(prefix="head.")
     network.lstm.load_state_dict(lstm.state_dict() | own_head)
 
 
-def _transfer_i3d(network: Any, i3d: Any, recipe: AttentionRecipe, same_classes: bool) -> None:
+def _transfer_i3d(network: Any, i3d: Any, recipe: AttentionRecipe, outputs: list[int] | None) -> None:
     network.backbone.load_state_dict(i3d.backbone.state_dict())
-    if recipe.warm_start and same_classes:
+    if recipe.warm_start and outputs:
+        i3d.head.load_state_dict({name: tensor[outputs] for name, tensor in i3d.head.state_dict().items()})
         network.start_from(i3d.head)
 
 

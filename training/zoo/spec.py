@@ -54,8 +54,9 @@ class Branch:
 
     model: "ModelSpec[Any]"
     shares: type[Recipe]  # parent and branch agree on the input and architecture that this class describes
-    # Called with the parent network, the trained branch, the parent's recipe, and whether their classes are the same.
-    transfer: Callable[[Any, Any, Any, bool], None]
+    # Called with the parent network, the trained branch, the parent's recipe, and the branch's output for each of the
+    # parent's classes; None if their classes differ.
+    transfer: Callable[[Any, Any, Any, list[int] | None], None]
     needed_if: Callable[[Any], bool] | None = None  # of the parent's recipe; None is always
 
     @property

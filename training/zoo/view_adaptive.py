@@ -73,7 +73,7 @@ def _build_dv_mhnet(recipe: DvMhnetRecipe, context: BuildContext) -> "nn.Module"
     )
 
 
-def _transfer_view(network: Any, va_lstm: Any, recipe: DvMhnetRecipe, same_classes: bool) -> None:
+def _transfer_view(network: Any, va_lstm: Any, recipe: DvMhnetRecipe, outputs: list[int] | None) -> None:
     network.view.load_state_dict(va_lstm.view.state_dict())
 
 

@@ -29,7 +29,8 @@ def load(settings: DetectionSettings, resources: Resources, device: torch.device
         raise SmarthomeError(
             f"could not load or download {origin}: {' '.join(str(error).split())[:300]}\n"
             "Pass --weights FOLDER/model.safetensors (beside its config.json), "
-            "or choose another detector: --detector maskrcnn|pose, or --boxes DIR"
+            "or prepare the data with another detector: "
+            "smarthome-prep crops takes --detector maskrcnn|pose, or --boxes DIR"
         ) from error
     person = {name: number for number, name in network.config.id2label.items()}.get("person")
     if report["missing_keys"] or person is None:

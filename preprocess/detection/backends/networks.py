@@ -20,7 +20,8 @@ from smarthome.preprocess.video import decoding
 from .base import Backend
 
 WITHOUT_DOWNLOAD = (
-    "Pass the file with --weights FILE, or choose another: --detector detr|blazepose|pose, or --boxes DIR"
+    "Pass the file with --weights FILE, or prepare the data with another detector: "
+    "smarthome-prep crops takes --detector detr|blazepose|pose, or --boxes DIR"
 )
 _OPTIONS = ("weights", "every_frame", "resolution")
 _loading = threading.Lock()

@@ -60,6 +60,8 @@ class Skeletons(Modality[SkeletonInput]):
             raise SmarthomeError(f"is {axes}D, but the run was trained on {shape['axes']}D skeletons")
 
     def describe(self, settings: dict[str, Any]) -> str:
+        if estimation := settings.get("estimation"):
+            return f"estimated from video by {estimation['estimator']}"
         return settings["source"]
 
     def preload(self, clips: Clips, shape: Shape, device: torch.device) -> SkeletonBank | None:

@@ -1,0 +1,65 @@
+"""Which of the user's files belong together: a video and a skeleton with one clip id are one recording."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from smarthome.data_manifests import SmarthomeError
+from smarthome.preprocess.catalog.clip_list import clip_id_of
+from smarthome.preprocess.catalog.recordings import SKELETON_SUFFIXES, Recording
+from smarthome.preprocess.io.sources import Source
+from smarthome.preprocess.video import containers
+
+
+def pair_files(paths: Sequence[Path], untrimmed: bool) -> dict[str, Recording]:
+    """By the name that results give each: its clip id, or its path where several recordings have that id."""
+    distinct: dict[tuple[str, Path], Path] = {}
+    for path in paths:
+        distinct.setdefault((clip_id_of(path.name), path.resolve()), path)
+    by_id: dict[str, dict[str, list[Path]]] = defaultdict(lambda: {"video": [], "skeleton": []})
+    for (clip_id, _), path in distinct.items():
+        by_id[clip_id][_kind_of(path)].append(path)
+        Source(path).stamp()  # refuses a missing file before any work is done
+    recordings = {}
+    for clip_id, files in by_id.items():
+        pairs = _pairs(files["video"], files["skeleton"])
+        for video, skeleton in pairs:
+            recordings[clip_id if len(pairs) == 1 else str(video or skeleton)] = Recording(
+                clip_id,
+                clips=[],
+                skeleton=Source(skeleton) if skeleton else None,
+                video=Source(video) if video else None,
+                untrimmed=untrimmed,
+            )
+    return recordings
+
+
+def _pairs(videos: list[Path], skeletons: list[Path]) -> list[tuple[Path | None, Path | None]]:
+    """Of files with one clip id, those belong together whose folders have the most names in common."""
+    candidates = [(video, skeleton) for video in videos for skeleton in skeletons]
+    pairs: list[tuple[Path | None, Path | None]] = []
+    while candidates:
+        video, skeleton = best = max(candidates, key=_names_in_common)
+        rivals = [pair for pair in candidates if pair != best and (video in pair or skeleton in pair)]
+        for rival in rivals:
+            if _names_in_common(rival) == _names_in_common(best):
+                files = ", ".join(map(str, dict.fromkeys([*best, *rival])))
+                raise SmarthomeError(f"{files}: cannot tell which of these belong together; predict them apart")
+        candidates = [pair for pair in candidates if pair != best and pair not in rivals]
+        pairs.append(best)
+    paired = {path for pair in pairs for path in pair}
+    pairs += [(video, None) for video in videos if video not in paired]
+    return pairs + [(None, skeleton) for skeleton in skeletons if skeleton not in paired]
+
+
+def _names_in_common(pair: tuple[Path, Path]) -> int:
+    video_folders, skeleton_folders = (set(path.absolute().parent.parts) for path in pair)
+    return len(video_folders & skeleton_folders)
+
+
+def _kind_of(path: Path) -> str:
+    if containers.is_video(path):
+        return "video"
+    if path.suffix.lower() in SKELETON_SUFFIXES:
+        return "skeleton"
+    raise SmarthomeError(f"{path}: expected one of {', '.join(containers.SUFFIXES + SKELETON_SUFFIXES)}")

@@ -1,0 +1,76 @@
+"""What must be said beside any figure from a split's clips."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from smarthome.preprocess.io.errors import first_few
+from smarthome.preprocess.stages import stage_named
+
+from .modalities import modality_named
+from .splits import Split
+
+_MANY_FLAGGED = 0.1  # of all clips, or of the test clips; a few are ordinary failures of tracking
+
+
+def caveats_of(split: Split) -> list[str]:
+    return [*_about_the_dataset(split), *_about_sharing(split), *_about_the_clips(split), *_about_flags(split)]
+
+
+def _about_the_dataset(split: Split) -> Iterator[str]:
+    protocol = split.dataset.protocols[split.protocol]
+    if split.dataset.synthetic:
+        yield "The data is synthetic."
+    if protocol.caveat:
+        yield protocol.caveat
+    if differing := [
+        f"{part} has {len(split.parts[part]):,} of {count:,}"
+        for part, count in protocol.counts.items()
+        if len(split.parts[part]) != count
+    ]:
+        yield f"Incomplete benchmark ({', '.join(differing)} clips): not comparable with published figures."
+    for name, stored in split.sets.items():
+        if stored.header.settings.get("estimation"):
+            yield f"The {name} were estimated from video."
+
+
+def _about_sharing(split: Split) -> Iterator[str]:
+    duplicates, shared, tests = sorted(split.duplicates()), split.shared(), len(split.parts["test"])
+    if duplicates and len(duplicates) == tests:
+        yield "Every test clip shares frames with training or validation: the test figures say nothing about new clips."
+    elif duplicates:
+        yield (
+            f"{len(duplicates):,} of {tests:,} test clips share frames with training or validation: "
+            f"{first_few(duplicates)}."
+        )
+    if shared.recordings:
+        yield f"Test recordings are in training or validation too: {first_few(shared.recordings)}."
+    if shared.subjects:
+        yield (
+            f"Test subjects are in training or validation too, so new people may score lower: "
+            f"{first_few(shared.subjects)}."
+        )
+
+
+def _about_the_clips(split: Split) -> Iterator[str]:
+    if skipped := sorted({name for stored in split.sets.values() for name in stored.contents.unreadable}):
+        yield f"{len(skipped):,} unreadable recordings were skipped: {first_few(skipped)}."
+    for name, stored in split.sets.items():
+        modality = modality_named(name)
+        if empty := [clip.id for clip in split.clips if not modality.has_data(stored, clip.id)]:
+            yield f"{len(empty):,} clips have no {modality.noun}, but are still scored: {first_few(empty)}."
+    if unseen := sorted(set(split.classes) - {clip.label for clip in split.parts["train"]}):
+        yield f"No training clip shows {first_few(unseen)}."
+
+
+def _about_flags(split: Split) -> Iterator[str]:
+    for name, stored in split.sets.items():
+        modality, meanings, flagged = modality_named(name), stage_named(name).flag_meanings, defaultdict(set)
+        for clip in split.clips:
+            for flag in stored[clip.id].flags if modality.has_data(stored, clip.id) else ():
+                flagged[flag].add(clip.id)
+        for flag, ids in sorted(flagged.items()):
+            for noun, clips in (("clips", split.clips), ("test clips", split.parts["test"])):
+                count = sum(clip.id in ids for clip in clips)
+                if count and count >= _MANY_FLAGGED * len(clips):
+                    yield f"{count:,} of {len(clips):,} {noun} are flagged {flag}: {meanings.get(flag, flag)}."
+                    break
