@@ -23,6 +23,14 @@ class _AdaptiveConvolution(nn.Module):
         )
         self.skip = shortcut(inputs, outputs)
 
+    def start_as_published(self) -> None:
+        """The graph's part starts all but switched off, so that the layer is at first only its shortcut."""
+        embedding = self.embed.out_channels // (2 * len(self.fixed))
+        mixing, norm_scale = self.conv.get_parameter("0.weight"), self.conv.get_parameter("1.weight")
+        nn.init.normal_(self.embed.weight, std=(2 / embedding) ** 0.5)
+        nn.init.normal_(mixing, std=(2 / mixing.numel()) ** 0.5)
+        nn.init.constant_(norm_scale, 1e-6)
+
     def forward(self, x: Tensor) -> Tensor:
         count, nodes = x.shape[0], x.shape[3]
         # Each is (n, subsets, embedding * frames, nodes).
@@ -37,7 +45,15 @@ class TwoStreamAGCN(nn.Module):
     nodes: Tensor
 
     def __init__(
-        self, body: Body, classes: int, *, widths: Sequence[int], kernel: int = 9, dropout: float = 0.0
+        self,
+        body: Body,
+        classes: int,
+        *,
+        widths: Sequence[int],
+        kernel: int = 9,
+        dropout: float = 0.0,
+        published_start: bool = False,
+        sum_streams: bool = False,
     ) -> None:
         super().__init__()
         self.register_buffer("nodes", torch.stack([body.node_weights(), body.bone_weights()]), persistent=False)
@@ -46,12 +62,32 @@ class TwoStreamAGCN(nn.Module):
             for _ in range(2)
         )
         self.heads = nn.ModuleList(nn.Sequential(nn.Dropout(dropout), nn.Linear(widths[-1], classes)) for _ in range(2))
+        self.sum_streams = sum_streams
+        if published_start:
+            self.apply(_start_as_published)  # which reaches a layer after its parts
 
     def forward(self, joints: Tensor, confidence: Tensor, present: Tensor) -> Tensor:
-        """The streams share no weights and each has its own loss; at test their probabilities are averaged."""
+        """The streams share no weights and each has its own loss.
+
+        Their losses, and at test their probabilities, are averaged. With `sum_streams`, losses and logits are summed.
+        """
         streams = [
             head(mean_over_persons(encoder, self.nodes[number] @ joints, present, self.training))
             for number, (encoder, head) in enumerate(zip(self.encoders, self.heads))
         ]
         logits = torch.stack(streams, 1)
-        return logits if self.training else logits.softmax(-1).mean(1).clamp(min=1e-30).log()
+        if not self.sum_streams:
+            return logits if self.training else logits.softmax(-1).mean(1).clamp(min=1e-30).log()
+        # The same values with twice the gradient: the task averages the losses, yet each stream learns as if alone.
+        return 2 * logits - logits.detach() if self.training else logits.sum(1)
+
+
+def _start_as_published(module: nn.Module) -> None:
+    if isinstance(module, nn.Conv2d):
+        nn.init.kaiming_normal_(module.weight, mode="fan_out")
+        if module.bias is not None:
+            nn.init.zeros_(module.bias)
+    elif isinstance(module, nn.Linear):
+        nn.init.kaiming_normal_(module.weight, mode="fan_out")
+    elif isinstance(module, _AdaptiveConvolution):
+        module.start_as_published()

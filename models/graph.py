@@ -75,7 +75,9 @@ def channels_first(x: Tensor) -> Tensor:
 
 def without_autocast(like: Tensor) -> AbstractContextManager[object]:
     """Float32 inside a region of mixed precision."""
-    return torch.autocast("cuda", enabled=False) if like.is_cuda else nullcontext()
+    kind = like.device.type
+    is_mixed = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
+    return torch.autocast(kind, enabled=False) if is_mixed else nullcontext()
 
 
 def length(vectors: Tensor) -> Tensor:

@@ -32,10 +32,10 @@ class SeparableSTA(nn.Module):
         self.head = nn.Linear(2 * self.backbone.width, classes)  # a 1 x 1 x 1 convolution, on a pooled map
 
     @torch.no_grad()
-    def start_from(self, head: nn.Linear) -> None:
+    def start_from(self, weight: Tensor, bias: Tensor) -> None:
         """Begin with the video classifier's own scores, which even attention then reproduces."""
-        self.head.weight.copy_(torch.cat([head.weight, head.weight * self.map_frames / 2], 1))
-        self.head.bias.copy_(head.bias)
+        self.head.weight.copy_(torch.cat([weight, weight * self.map_frames / 2], 1))
+        self.head.bias.copy_(bias)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)

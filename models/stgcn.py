@@ -36,12 +36,15 @@ class _GraphConvolution(nn.Module):
 
 
 class _Block(nn.Module):
-    def __init__(self, spatial: nn.Module, width: int, kernel: int, stride: int, skip: nn.Module | None) -> None:
+    def __init__(
+        self, spatial: nn.Module, width: int, kernel: int, stride: int, skip: nn.Module | None, dropout: float
+    ) -> None:
         super().__init__()
         self.spatial, self.skip = spatial, skip
         self.temporal = nn.Sequential(
             nn.Conv2d(width, width, kernel_size=(kernel, 1), stride=(stride, 1), padding=(kernel // 2, 0), bias=False),
             nn.BatchNorm2d(width),
+            nn.Dropout(dropout),
         )
 
     def forward(self, x: Tensor) -> Tensor:
@@ -64,6 +67,7 @@ class GraphEncoder(nn.Module):
         kernel: int,
         spatial: Callable[[int, int, Tensor], nn.Module] = _GraphConvolution,
         confident: bool = True,
+        block_dropout: float = 0.0,
     ) -> None:
         super().__init__()
         self.scaled = features - confident
@@ -72,7 +76,8 @@ class GraphEncoder(nn.Module):
         for number, (inputs, width) in enumerate(zip([features, *widths], widths)):
             stride = 2 if number and inputs != width else 1
             skip = shortcut(inputs, width, stride) if number else None
-            self.blocks.append(_Block(spatial(inputs, width, body.adjacency()), width, kernel, stride, skip))
+            dropout = block_dropout if number else 0.0
+            self.blocks.append(_Block(spatial(inputs, width, body.adjacency()), width, kernel, stride, skip, dropout))
 
     def forward(self, x: Tensor) -> Tensor:
         standardised = channels_last(self.norm(x[..., : self.scaled]))
@@ -84,11 +89,18 @@ class STGCN(nn.Module):
     nodes: Tensor
 
     def __init__(
-        self, body: Body, classes: int, *, widths: Sequence[int], kernel: int = 9, dropout: float = 0.5
+        self,
+        body: Body,
+        classes: int,
+        *,
+        widths: Sequence[int],
+        kernel: int = 9,
+        dropout: float = 0.5,
+        block_dropout: float = 0.0,
     ) -> None:
         super().__init__()
         self.register_buffer("nodes", body.node_weights(), persistent=False)
-        self.encoder = GraphEncoder(body, features=4, widths=widths, kernel=kernel)
+        self.encoder = GraphEncoder(body, features=4, widths=widths, kernel=kernel, block_dropout=block_dropout)
         self.head = nn.Sequential(nn.Dropout(dropout), nn.Linear(widths[-1], classes))
 
     def forward(self, joints: Tensor, confidence: Tensor, present: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """The Video-Pose Network (Das et al., ECCV 2020): coupled attention from a pose graph, and a spatial embedding."""
 
-from typing import Self
+from typing import Literal, Self
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +12,6 @@ from .i3d import I3D
 
 _JOINED, _APART = 5.0, 2.0  # edge weights of the fully connected pose graph
 _EMBEDDING = 256
-_EMBEDDING_WEIGHT = 0.2 / 0.8  # relative to the cross-entropy
 _POSE_STEPS = 4
 
 
@@ -20,9 +19,11 @@ class _PoseBackbone(nn.Module):
     nodes: Tensor
     adjacency: Tensor
 
-    def __init__(self, body: Body) -> None:
+    def __init__(self, body: Body, flatten_joints: bool) -> None:
         super().__init__()
         count, subsets = len(body.nodes), body.adjacency()
+        self.flatten_joints = flatten_joints
+        self.width = 128 * _POSE_STEPS * (-(-count // 4) if flatten_joints else 1)  # the nodes are halved twice
         edges = torch.where(subsets[1] + subsets[2] > 0, _JOINED, _APART) * (1 - subsets[0]) + subsets[0]
         scale = edges.sum(1).rsqrt()
         self.register_buffer("nodes", body.node_weights(), persistent=False)
@@ -42,27 +43,39 @@ class _PoseBackbone(nn.Module):
 
     def forward(self, joints: Tensor) -> Tensor:
         x = self.norm(self.nodes @ joints)  # (n, 3, frames, nodes)
-        x = self.convolutions(self.graph(x @ self.adjacency) + self.residual(x)).mean(3)
+        x = self.convolutions(self.graph(x @ self.adjacency) + self.residual(x))
+        x = x if self.flatten_joints else x.mean(3)
         moments = [round(step * (int(x.shape[2]) - 1) / (_POSE_STEPS - 1)) for step in range(_POSE_STEPS)]
-        return x[:, :, moments].flatten(1)  # (n, 128 * moments)
+        return x[:, :, moments].flatten(1)  # (n, width)
 
 
 class VPN(nn.Module):
     def __init__(
-        self, body: Body, i3d: I3D, classes: int, *, frames: int, size: int, dropout: float = 0.3, frozen: bool = False
+        self,
+        body: Body,
+        i3d: I3D,
+        classes: int,
+        *,
+        frames: int,
+        size: int,
+        dropout: float = 0.3,
+        frozen: bool = False,
+        flatten_joints: bool = False,
+        embedding: Literal["unit", "sigmoid"] = "unit",
+        embedding_weight: float = 0.25,
     ) -> None:
         super().__init__()
-        self.frozen = frozen
-        self.pose, self.backbone = _PoseBackbone(body), i3d.backbone.requires_grad_(not frozen)
+        self.frozen, self.embedding, self.embedding_weight = frozen, embedding, embedding_weight
+        self.pose, self.backbone = _PoseBackbone(body, flatten_joints), i3d.backbone.requires_grad_(not frozen)
         map_frames, side = i3d.map_shape(frames, size)
-        self.attend = SeparableAttention(128 * _POSE_STEPS, map_frames, side)
+        self.attend = SeparableAttention(self.pose.width, map_frames, side)
         self.embed_video = nn.Linear(self.backbone.width * side * side, _EMBEDDING, bias=False)
         self.embed_pose = nn.Linear(side * side, _EMBEDDING, bias=False)
         self.dropout = nn.Dropout(dropout)
         self.head = nn.Linear(self.backbone.width, classes)
 
-    def start_from(self, head: nn.Linear) -> None:
-        self.head.load_state_dict(head.state_dict())
+    def start_from(self, weight: Tensor, bias: Tensor) -> None:
+        self.head.load_state_dict({"weight": weight, "bias": bias})
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -82,7 +95,10 @@ class VPN(nn.Module):
         if not self.training:
             return logits
         # From (batch, channels * side * side) and (batch, side * side).
-        seen = functional.normalize(self.embed_video(video.mean(2).flatten(1)).float())
-        posed = functional.normalize(self.embed_pose(spatial.flatten(1)).float())
-        apart = (seen - posed).square().sum(1) * present.any(1)
-        return logits, _EMBEDDING_WEIGHT * apart + attention_penalty(spatial, temporal)
+        seen = self.embed_video(video.mean(2).flatten(1)).float()
+        posed = self.embed_pose(spatial.flatten(1)).float()
+        if self.embedding == "unit":
+            apart = (functional.normalize(seen) - functional.normalize(posed)).square().sum(1)
+        else:  # as in the authors' code: the square of a Manhattan distance
+            apart = (seen.sigmoid() - posed.sigmoid()).abs().sum(1).square()
+        return logits, self.embedding_weight * (apart * present.any(1)) + attention_penalty(spatial, temporal)

@@ -32,6 +32,7 @@ VALUES = {
     "lr": (0.01, 0.02),
     "weight_decay": (0.1, 0.5),
     "schedule": ("cosine", "constant"),
+    "lr_drops": ("", "0.5"),
     "clip_norm": (0, 1e-7),
     "label_smoothing": (0.1, 0.3),
     "time_crop": (0.5, 0.1),
@@ -53,9 +54,14 @@ VALUES = {
     "colour_jitter": (0, 0.5),
     "backbone": ("resnet18", "inception"),
     "dropout": (0, 0.5),
+    "frozen": (False, True),
+    "block_dropout": (0, 0.5),
+    "norm_momentum": (0.1, 0.5),
+    "embedding": ("unit", "sigmoid"),
+    "embedding_weight": (0.25, 0.5),
     "hidden": (4, 8),
     "layers": (1, 2),
-    "widths": ("8", "16"),
+    "widths": ("8,8", "8,16"),
     "kernel": (3, 5),
     "drop_joints": ("", "left_hip"),
     "features": ("pose", "bones"),
@@ -83,14 +89,18 @@ class TinyBackbone(torch.nn.Conv3d):
     def __init__(self, name=""):
         self.width = 4 if name else 6
         super().__init__(3, self.width, kernel_size=(1, 33, 33), stride=(1, 32, 32), padding=(0, 16, 16))
+        self.norm = torch.nn.BatchNorm3d(self.width)
+
+    def forward(self, frames):
+        return self.norm(super().forward(frames))
 
     def map_frames(self, frames):
         return frames
 
 
 def plan_for(data, model, overrides, **options):
-    where = {"split": data.split, "dataset": data.dataset, "shards": data.shards}
-    return make_plan(RunOptions(model=model, recipe="small", overrides=overrides, **where | options))
+    where = {"split": data.split, "dataset": data.dataset, "shards": data.shards, "recipe": "small"}
+    return make_plan(RunOptions(model=model, overrides=overrides, **where | options))
 
 
 def outcome(plan, recipe):

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from typing import Any
 
 import torch
 from torch import nn
@@ -19,17 +20,24 @@ def make_optimizer(network: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
         {"params": [p for p in trained if p.ndim > 1], "weight_decay": recipe.weight_decay},
         {"params": [p for p in trained if p.ndim <= 1], "weight_decay": 0.0},
     ]
-    if recipe.optimiser == "sgd":
-        return torch.optim.SGD(groups, recipe.lr, momentum=0.9)
+    if recipe.optimiser in ("sgd", "nesterov"):
+        return torch.optim.SGD(groups, recipe.lr, momentum=0.9, nesterov=recipe.optimiser == "nesterov")
     kind = torch.optim.AdamW if recipe.optimiser == "adamw" else torch.optim.Adam
     return kind(groups, recipe.lr, fused=trained[0].is_cuda or None)
 
 
+def restore_optimizer(optimizer: torch.optim.Optimizer, state: dict[str, Any]) -> None:
+    """Whether it is fused depends on this device, not on the one that stored the state. A GradScaler relies on it."""
+    groups = [group | {"fused": optimizer.defaults["fused"]} for group in state["param_groups"]]
+    optimizer.load_state_dict(state | {"param_groups": groups})
+
+
 def learning_rate(recipe: Recipe, step: int, steps: int, losses: list[float]) -> float:
     """A pure function of the step and of past epochs' losses, so that there is no schedule state to store."""
+    rate = recipe.lr / 10 ** sum(step >= round(share * steps) for share in recipe.lr_drops)
     if recipe.schedule == "cosine":
-        return recipe.lr * min(1, (step + 1) / (_WARM_UP * steps)) * (1 + math.cos(math.pi * step / steps)) / 2
-    rate, best, flat = recipe.lr, math.inf, 0
+        return rate * min(1, (step + 1) / (_WARM_UP * steps)) * (1 + math.cos(math.pi * step / steps)) / 2
+    best, flat = math.inf, 0
     for loss in losses if recipe.schedule == "plateau" else ():
         best, flat = min(best, loss), 0 if loss < best - 1e-4 else flat + 1
         if flat == _PLATEAU_EPOCHS:
@@ -42,6 +50,9 @@ class WeightAverage:
 
     def __init__(self, network: nn.Module) -> None:
         self.network = copy.deepcopy(network).eval()
+        for module in self.network.modules():
+            if isinstance(module, nn.RNNBase):
+                module.flatten_parameters()  # a copy's weights lie apart, and cuDNN would gather them on every call
         pairs = zip(self.network.state_dict().values(), network.state_dict().values())
         self._averages, self._currents = map(list, zip(*((a, b) for a, b in pairs if a.is_floating_point())))
 

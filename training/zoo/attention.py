@@ -1,11 +1,11 @@
 """STA and VPN: the skeleton steers attention over I3D. Their inputs are those of the `lstm` and `i3d` recipes."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from .i3d import I3D, I3dOptions, build_i3d
 from .lstm import LSTM, LstmRecipe, build_lstm
-from .recipes import SkeletonInput
+from .recipes import Amount, SkeletonInput
 from .spec import Branch, BuildContext, ModelSpec
 
 if TYPE_CHECKING:
@@ -23,6 +23,13 @@ class StaRecipe(LstmRecipe, AttentionRecipe):
     pass
 
 
+@dataclass(frozen=True, kw_only=True)
+class VpnRecipe(AttentionRecipe):
+    flatten_joints: bool = False
+    embedding: Literal["unit", "sigmoid"] = "unit"
+    embedding_weight: Amount = 0.25  # relative to the cross-entropy
+
+
 def _build_sta(recipe: StaRecipe, context: BuildContext) -> "nn.Module":
     from smarthome.models.sta import SeparableSTA
 
@@ -37,7 +44,7 @@ def _build_sta(recipe: StaRecipe, context: BuildContext) -> "nn.Module":
     )
 
 
-def _build_vpn(recipe: AttentionRecipe, context: BuildContext) -> "nn.Module":
+def _build_vpn(recipe: VpnRecipe, context: BuildContext) -> "nn.Module":
     from smarthome.models import vpn
 
     return vpn.VPN(
@@ -48,6 +55,9 @@ def _build_vpn(recipe: AttentionRecipe, context: BuildContext) -> "nn.Module":
         size=recipe.size,
         dropout=recipe.dropout,
         frozen=recipe.frozen,
+        flatten_joints=recipe.flatten_joints,
+        embedding=recipe.embedding,
+        embedding_weight=recipe.embedding_weight,
     )
 
 
@@ -60,8 +70,8 @@ def _transfer_lstm(network: Any, lstm: Any, recipe: StaRecipe, outputs: list[int
 def _transfer_i3d(network: Any, i3d: Any, recipe: AttentionRecipe, outputs: list[int] | None) -> None:
     network.backbone.load_state_dict(i3d.backbone.state_dict())
     if recipe.warm_start and outputs:
-        i3d.head.load_state_dict({name: tensor[outputs] for name, tensor in i3d.head.state_dict().items()})
-        network.start_from(i3d.head)
+        weight, bias = i3d.pooled_head()
+        network.start_from(weight[outputs], bias[outputs])
 
 
 _LSTM_BRANCH = Branch(model=LSTM, shares=LstmRecipe, transfer=_transfer_lstm)
@@ -119,6 +129,7 @@ _STA_PAPER = StaRecipe(
     interpolate=False,
     frame_stride=2,
     dropout=0.5,
+    norm_momentum=0.01,
     warm_start=False,
 )
 
@@ -133,7 +144,7 @@ STA = ModelSpec(
     pictures=lambda recipe: ("attention",),
 )
 
-_VPN_DEFAULT = AttentionRecipe(
+_VPN_DEFAULT = VpnRecipe(
     epochs=10,
     batch=16,
     lr=5e-5,
@@ -168,7 +179,7 @@ _VPN_SMALL = replace(
     dropout=0.2,
     frozen=True,
 )
-_VPN_PAPER = AttentionRecipe(
+_VPN_PAPER = VpnRecipe(
     epochs=50,
     batch=4,
     optimiser="sgd",
@@ -177,11 +188,16 @@ _VPN_PAPER = AttentionRecipe(
     schedule="plateau",
     label_smoothing=0.0,
     mixed_precision=True,
-    balance="weights",
+    balance="none",
     frames=30,
     interpolate=False,
     frame_stride=2,
     dropout=0.3,
+    norm_momentum=0.01,
+    warm_start=False,
+    flatten_joints=True,
+    embedding="sigmoid",
+    embedding_weight=0.1 / 99.9,
 )
 
 VPN = ModelSpec(

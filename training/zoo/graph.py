@@ -1,7 +1,7 @@
 """The published graph networks: ST-GCN and 2s-AGCN."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 from msgspec import Meta
 
@@ -20,18 +20,54 @@ class GraphRecipe(SkeletonInput):
     drop_joints: tuple[str, ...] = ()
 
 
-def _build_stgcn(recipe: GraphRecipe, context: BuildContext) -> "nn.Module":
+@dataclass(frozen=True, kw_only=True)
+class _LongClipRecipe(GraphRecipe):
+    frames_at_once: ClassVar[int] = 16 * 300  # as on each of the authors' four GPUs
+
+    @property
+    def micro_batch(self) -> int:  # type: ignore[override]
+        """Memory grows with the length of a clip."""
+        return min(GraphRecipe.micro_batch, max(1, self.frames_at_once // self.frames))
+
+
+@dataclass(frozen=True, kw_only=True)
+class StgcnRecipe(_LongClipRecipe):
+    block_dropout: Share = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgcnRecipe(_LongClipRecipe):
+    frames_at_once: ClassVar[int] = 8 * 300  # it holds two networks
+
+    published_start: bool = False
+    sum_streams: bool = False
+
+
+def _build_stgcn(recipe: StgcnRecipe, context: BuildContext) -> "nn.Module":
     from smarthome.models import stgcn
 
-    body = context.body(recipe.drop_joints)
-    return stgcn.STGCN(body, context.classes, widths=recipe.widths, kernel=recipe.kernel, dropout=recipe.dropout)
+    return stgcn.STGCN(
+        context.body(recipe.drop_joints),
+        context.classes,
+        widths=recipe.widths,
+        kernel=recipe.kernel,
+        dropout=recipe.dropout,
+        block_dropout=recipe.block_dropout,
+    )
 
 
-def _build_agcn(recipe: GraphRecipe, context: BuildContext) -> "nn.Module":
+def _build_agcn(recipe: AgcnRecipe, context: BuildContext) -> "nn.Module":
     from smarthome.models.agcn import TwoStreamAGCN
 
-    body = context.body(recipe.drop_joints)
-    return TwoStreamAGCN(body, context.classes, widths=recipe.widths, kernel=recipe.kernel, dropout=recipe.dropout)
+    return TwoStreamAGCN(
+        context.body(recipe.drop_joints),
+        context.classes,
+        widths=recipe.widths,
+        kernel=recipe.kernel,
+        dropout=recipe.dropout,
+        published_start=recipe.published_start,
+        sum_streams=recipe.sum_streams,
+    )
 
 
 _DEFAULT = GraphRecipe(
@@ -53,30 +89,47 @@ _DEFAULT = GraphRecipe(
     dropout=0.1,
 )
 _SMALL = replace(_DEFAULT, min_clips_seen=80_000, lr=8e-3, frames=12, tilt=20.0, widths=(32, 64, 96), kernel=5)
-_STGCN_PAPER = GraphRecipe(
+_STGCN_PAPER = StgcnRecipe(
     epochs=80,
     batch=64,
-    optimiser="sgd",
+    optimiser="nesterov",
     lr=0.1,
     weight_decay=1e-4,
+    schedule="constant",
+    lr_drops=(10 / 80, 50 / 80),
     label_smoothing=0.0,
     balance="none",
     frames=300,
-    dropout=0.5,
+    dropout=0.0,
+    block_dropout=0.5,
 )
-_AGCN_PAPER = replace(_STGCN_PAPER, epochs=50, dropout=0.0)
+_AGCN_PAPER = AgcnRecipe(
+    epochs=50,
+    batch=64,
+    optimiser="nesterov",
+    lr=0.1,
+    weight_decay=1e-4,
+    schedule="constant",
+    lr_drops=(30 / 50, 40 / 50),
+    label_smoothing=0.0,
+    balance="none",
+    frames=300,
+    dropout=0.0,
+    published_start=True,
+    sum_streams=True,
+)
 
 STGCN = ModelSpec(
     name="stgcn",
     summary="ST-GCN: graph convolution over the bones.",
-    recipes={"default": _DEFAULT, "small": _SMALL, "paper": _STGCN_PAPER},
+    recipes={"default": StgcnRecipe(**vars(_DEFAULT)), "small": StgcnRecipe(**vars(_SMALL)), "paper": _STGCN_PAPER},
     modalities=("skeletons",),
     build=_build_stgcn,
 )
 AGCN = ModelSpec(
     name="agcn",
     summary="2s-AGCN: learnt adjacency, on joints and on bones.",
-    recipes={"default": _DEFAULT, "small": _SMALL, "paper": _AGCN_PAPER},
+    recipes={"default": AgcnRecipe(**vars(_DEFAULT)), "small": AgcnRecipe(**vars(_SMALL)), "paper": _AGCN_PAPER},
     modalities=("skeletons",),
     build=_build_agcn,
 )

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from msgspec import Meta
 
 from smarthome.data_manifests import SmarthomeError
 
@@ -25,18 +27,27 @@ _OTHERWISE = (
 class I3dOptions(VideoInput):
     backbone: Backbone = "inception"
     dropout: Share = 0.3
+    norm_momentum: Annotated[float, Meta(gt=0, le=1)] = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
 class I3dRecipe(I3dOptions):
+    stepwise_head: bool = False
+
     def switched_off(self) -> dict[str, str]:
         return dict.fromkeys(("window_s", "time_crop"), "frame_stride=0") if self.frame_stride else {}
 
 
-def build_i3d(recipe: I3dOptions, context: BuildContext) -> "i3d.I3D":
+def build_i3d(recipe: I3dOptions, context: BuildContext, stepwise_head: bool = False) -> "i3d.I3D":
     from smarthome.models import i3d
 
-    return i3d.I3D(context.classes, backbone=recipe.backbone, dropout=recipe.dropout)
+    return i3d.I3D(
+        context.classes,
+        backbone=recipe.backbone,
+        dropout=recipe.dropout,
+        norm_momentum=recipe.norm_momentum,
+        stepwise_frames=recipe.video_frames if stepwise_head else None,
+    )
 
 
 def load_backbone(backbone: Any, name: str, init: str | None) -> None:
@@ -99,7 +110,9 @@ _PAPER = I3dRecipe(
     mixed_precision=True,
     balance="weights",
     frame_stride=2,
-    dropout=0.5,
+    dropout=0.0,
+    norm_momentum=0.01,
+    stepwise_head=True,
 )
 
 I3D = ModelSpec(
@@ -107,7 +120,7 @@ I3D = ModelSpec(
     summary="An inflated 3D network over the crops.",
     recipes={"default": _DEFAULT, "small": _SMALL, "paper": _PAPER},
     modalities=("crops",),
-    build=build_i3d,
+    build=lambda recipe, context: build_i3d(recipe, context, recipe.stepwise_head),
     load_pretrained=lambda network, recipe, init: load_backbone(network.backbone, recipe.backbone, init),
     backbone=lambda recipe: recipe.backbone,
 )

@@ -30,10 +30,11 @@ class Recipe:
     epochs: Count = 30
     min_clips_seen: Whole = 0  # a small dataset gets more epochs, until this many clips have been seen
     batch: Count = 32
-    optimiser: Literal["adamw", "adam", "sgd"] = "adamw"
+    optimiser: Literal["adamw", "adam", "sgd", "nesterov"] = "adamw"
     lr: Annotated[float, Meta(gt=0)] = 2e-3
     weight_decay: Amount = 0.05
     schedule: Literal["cosine", "plateau", "constant"] = "cosine"
+    lr_drops: tuple[Share, ...] = ()  # the shares of training after which the rate falls to a tenth
     clip_norm: Amount = 0.0
     label_smoothing: Share = 0.1
     average_weights: bool = False
