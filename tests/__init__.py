@@ -4,3 +4,4 @@ import os
 
 os.environ["TQDM_DISABLE"] = "1"
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # the tests run side by side
+os.environ["SMARTHOME_CPU_PRECISION"] = "float32"  # the same results on every CPU; test_precision.py tries bfloat16

@@ -11,16 +11,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
-from tqdm import tqdm
 
 from smarthome.data_manifests import SmarthomeError
+from smarthome.preprocess.io.precision import autocast, quickest_type
+from smarthome.preprocess.io.progress import progress_bar
 from smarthome.training.data import draws
 from smarthome.training.data.loader import BatchRequest
 from smarthome.training.data.modalities.base import Inputs
 from smarthome.training.zoo.recipes import Recipe
 
 from .execution import Execution, to_device
-from .optimizers import WeightAverage, learning_rate, make_optimizer
+from .optimizers import WeightAverage, learning_rate, make_optimizer, restore_optimizer
 
 
 class Task(Protocol):
@@ -58,9 +59,8 @@ class Trainer:
             self.forward = torch.compile(self.forward, dynamic=False)
         self.optimizer = make_optimizer(network, recipe)
         self.average = WeightAverage(network) if recipe.average_weights else None
-        self.mixed = recipe.mixed_precision and cluster.device.type == "cuda"
-        self.half = torch.bfloat16 if not self.mixed or torch.cuda.is_bf16_supported(False) else torch.float16
-        self.scaler = torch.amp.GradScaler(enabled=self.half == torch.float16)
+        self.precision = quickest_type(cluster.device) if recipe.mixed_precision else torch.float32
+        self.scaler = torch.amp.GradScaler(cluster.device.type, enabled=self.precision == torch.float16)
         self.history: list[dict[str, float]] = []
         self.best: dict[str, Tensor] = {}
         self.best_epoch = 0
@@ -86,7 +86,7 @@ class Trainer:
     def restore(self, state: dict[str, Any]) -> None:
         self.network.load_state_dict(state["network"])
         self.evaluated.load_state_dict(state["judged"])
-        self.optimizer.load_state_dict(state["optimiser"])
+        restore_optimizer(self.optimizer, state["optimiser"])
         if state["scaler"]:
             self.scaler.load_state_dict(state["scaler"])
         self.history, self.best, self.best_epoch = state["history"], state["best"], state["best_epoch"]
@@ -94,8 +94,7 @@ class Trainer:
     def fit(self, after_epoch: Callable[[], None], title: str) -> nn.Module:
         """Returns the network of the epoch that validation chose, or else of the last."""
         steps, first = self.steps_per_epoch, len(self.history)
-        quiet = {"disable": True} if self.cluster.rank else {}
-        with tqdm(desc=title, total=self.epochs * steps, initial=first * steps, unit="step", **quiet) as progress:
+        with progress_bar(title, self.epochs * steps, "step", first * steps, quiet=self.cluster.rank > 0) as progress:
             for epoch in range(first, self.epochs):
                 started = time.perf_counter()
                 row = {"epoch": epoch + 1, **self.train_epoch(epoch, progress.update)}
@@ -161,7 +160,7 @@ class Trainer:
         return by_step
 
     def _autocast(self) -> torch.autocast:
-        return torch.autocast(self.cluster.device.type, self.half, enabled=self.mixed)
+        return autocast(self.cluster.device, self.precision)
 
     def _backward(self, inputs: Inputs, target: Any, synchronise: bool) -> Tensor:
         with self.parallel.no_sync() if self.parallel and not synchronise else nullcontext():

@@ -18,7 +18,7 @@ from smarthome.preprocess.io.sources import Source
 from smarthome.preprocess.io.weights import download, load_all_weights, load_tensors
 
 from .networks import WITHOUT_DOWNLOAD
-from .tensors import as_rows, inference
+from .tensors import as_rows, inference, lower_precision_on_cpu
 
 ZOO_MODEL = "COCO-InstanceSegmentation/mask_rcnn_R_50_FPN_3x.yaml"
 _PERSON = 0
@@ -52,9 +52,9 @@ def load(settings: DetectionSettings, resources: Resources, device: torch.device
         network = modeling.build_model(cfg).eval()
     path = resources.weights or _zoo_weights(model_zoo.get_checkpoint_url(ZOO_MODEL))
     state = read_pickled_arrays(path) if path.suffix == ".pkl" else load_tensors(path)
-    load_all_weights(
-        network, {key: state[key] for key in network.state_dict() if key in state}, path
-    )  # less the mask head
+    without_mask_head = {key: state[key] for key in network.state_dict() if key in state}
+    load_all_weights(network, without_mask_head, path)
+    lower_precision_on_cpu([network.backbone], device)
     side = settings.resolution or cfg.INPUT.MIN_SIZE_TEST
     resize = ResizeShortestEdge([side, side], cfg.INPUT.MAX_SIZE_TEST)
 

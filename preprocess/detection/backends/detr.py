@@ -1,5 +1,7 @@
 """DETR (Carion et al., 2020), through transformers."""
 
+from functools import partial
+
 import numpy as np
 import torch
 
@@ -10,7 +12,7 @@ from smarthome.preprocess.detection.settings import DetectionSettings
 from smarthome.preprocess.io.errors import import_extra
 from smarthome.preprocess.io.resources import Resources
 
-from .tensors import as_rows, batches, inference
+from .tensors import as_rows, batches, inference, lower_precision_on_cpu
 
 MODEL = "facebook/detr-resnet-50"
 _MEAN, _DEVIATION = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
@@ -21,10 +23,12 @@ def load(settings: DetectionSettings, resources: Resources, device: torch.device
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     origin = str(resources.weights.parent if resources.weights else MODEL)
+    read = partial(transformers.DetrForObjectDetection.from_pretrained, use_safetensors=True, output_loading_info=True)
     try:
-        network, report = transformers.DetrForObjectDetection.from_pretrained(
-            origin, use_safetensors=True, output_loading_info=True
-        )
+        try:
+            network, report = read(origin, local_files_only=True)  # a cached copy needs no word from the hub
+        except OSError:
+            network, report = read(origin)
     except Exception as error:  # the hub client, its HTTP library and safetensors each have their own
         raise SmarthomeError(
             f"could not load or download {origin}: {' '.join(str(error).split())[:300]}\n"
@@ -37,6 +41,8 @@ def load(settings: DetectionSettings, resources: Resources, device: torch.device
         raise SmarthomeError(f"{origin}: not a whole DETR with a class named person")
     _fold_batch_norms(network)
     network.eval().to(device, memory_format=torch.channels_last)
+    body = network.model
+    lower_precision_on_cpu([body.backbone, *body.encoder.layers, *body.decoder.layers], device)
     mean, deviation = (torch.tensor(values, device=device).view(3, 1, 1) for values in (_MEAN, _DEVIATION))
 
     def detect(images: list[np.ndarray]) -> list[np.ndarray]:

@@ -1,10 +1,15 @@
 """What the neural detectors share."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
+
+from smarthome.preprocess.io.precision import autocast, quickest_type
 
 
 @contextmanager
@@ -12,6 +17,33 @@ def inference(device: torch.device) -> Iterator[None]:
     """Half precision on a GPU."""
     with torch.inference_mode(), torch.autocast(device.type, torch.float16, enabled=device.type == "cuda"):
         yield
+
+
+def lower_precision_on_cpu(parts: Iterable[nn.Module], device: torch.device) -> None:
+    """On a CPU that has bfloat16, these parts of a network compute in it, and still return float32.
+
+    Leave out whatever computes coordinates or scores: from 512 up, bfloat16 holds only every fourth pixel.
+    """
+    if device.type != "cpu" or (dtype := quickest_type(device)) == torch.float32:
+        return
+    for part in parts:
+        for layer in part.to(memory_format=torch.channels_last).modules():
+            if isinstance(layer, nn.Conv2d | nn.Linear):  # or autocast would convert the weights for every image
+                layer.weight = nn.Parameter(layer.weight.to(dtype), requires_grad=False)
+        part.forward = partial(_forward_in, dtype, part.forward)
+
+
+def _forward_in(dtype: torch.dtype, forward: Callable[..., Any], *inputs: Any, **options: Any) -> Any:
+    with autocast(torch.device("cpu"), dtype):
+        return _as_float32(forward(*inputs, **options))
+
+
+def _as_float32(output: Any) -> Any:
+    if isinstance(output, dict):
+        return {key: _as_float32(value) for key, value in output.items()}
+    if isinstance(output, list | tuple):
+        return type(output)(map(_as_float32, output))
+    return output.float() if isinstance(output, torch.Tensor) and output.is_floating_point() else output
 
 
 def batches(images: list[np.ndarray], device: torch.device) -> list[torch.Tensor]:

@@ -11,7 +11,7 @@ from smarthome.preprocess.io.resources import Resources
 from smarthome.preprocess.io.weights import download, load_all_weights, load_tensors, sha256_of
 
 from .networks import WITHOUT_DOWNLOAD
-from .tensors import as_rows, batches, inference
+from .tensors import as_rows, batches, inference, lower_precision_on_cpu
 
 _PERSON = 1
 _COCO = {"maskrcnn": detection.MaskRCNN_ResNet50_FPN_Weights.COCO_V1, "ssd": detection.SSD300_VGG16_Weights.COCO_V1}
@@ -29,15 +29,18 @@ def load(settings: DetectionSettings, resources: Resources, device: torch.device
     if settings.detector == "ssd":
         network = detection.ssd300_vgg16(weights=None, weights_backbone=None, score_thresh=WEAKEST)
         load_all_weights(network, state, path)
+        heavy_parts = [network.backbone]
     else:
         network = _mask_rcnn(state, settings.resolution)
         load_all_weights(network, state, path)
         network.roi_heads.mask_roi_pool = None  # boxes only
+        heavy_parts = [network.backbone, network.rpn.head, network.roi_heads.box_head]
         if sha256_of(path).startswith(checksum):  # as torchvision does: these weights were trained without an epsilon
             for module in network.modules():
                 if isinstance(module, torch.nn.BatchNorm2d):
                     module.eps = 1e-30
     network.eval().to(device)
+    lower_precision_on_cpu(heavy_parts, device)
 
     def detect(images: list[np.ndarray]) -> list[np.ndarray]:
         with inference(device):
