@@ -7,6 +7,8 @@ import torch
 
 from smarthome.preprocess import open_shards
 from smarthome.preprocess.detection import boxes
+from smarthome.training.data import loader
+from smarthome.training.runs import checkpoints
 from smarthome.training.runs.predictions import read_predictions
 from tests.preprocess.test_detectors import seeded_network
 
@@ -33,6 +35,29 @@ def test_every_classifier_trains_in_mixed_precision_and_predicts_alike_on_a_cpu(
 def test_two_person_data_trains_in_mixed_precision(untrimmed):
     for model in ("lstm", "dv-mhnet", "litegcn"):
         assert "accuracy" in untrimmed.train(model, "--device", "cuda", "--set", "mixed_precision=true").stdout
+
+
+@pytest.mark.filterwarnings("error:RNN module weights are not part of single contiguous chunk")
+def test_the_averaged_lstm_is_flat_for_cudnn(sample):
+    assert "accuracy" in sample.train("lstm", "--device", "cuda", "--set", "average_weights=true").stdout
+
+
+def test_a_run_begun_on_a_cpu_goes_on_in_float16(sample, monkeypatch):
+    def interrupt(folder, state):
+        save(folder, state)
+        raise OSError("interrupted")
+
+    options, save = ["--run", "run", "--epochs", 2, "--set", "mixed_precision=true"], checkpoints.save_resume_state
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoints, "save_resume_state", interrupt)
+        sample.train("stgcn", *options, status=1)
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: False)
+    assert "after epoch 1" in sample.train("stgcn", *options, "--device", "cuda").stderr
+
+
+def test_loader_threads_stand_in_for_processes_in_a_small_shared_memory(sample, monkeypatch):
+    monkeypatch.setattr(loader, "fits_shared_memory", lambda _: False)
+    assert "accuracy" in sample.train("i3d", "--device", "cuda", "--jobs", 3).stdout
 
 
 def test_segments_trains(untrimmed):

@@ -13,7 +13,10 @@ from torch import distributed
 
 from smarthome.data_manifests import SmarthomeError
 
+from .meeting import failing_together, meet
+
 T = TypeVar("T")
+_TIMEOUT = timedelta(hours=1)  # the others wait this long while the first process writes a report
 
 
 @dataclass(frozen=True)
@@ -68,23 +71,25 @@ def choose_device(name: str, local_rank: int = 0) -> torch.device:
 def process_group(device_name: str, shared_folder: Path) -> Iterator[Cluster]:
     """Join the processes that torchrun or srun started, if any. Those of srun meet in `shared_folder`."""
     env = os.environ
-    if int(env.get("WORLD_SIZE", 1)) > 1:
-        rank, size, local_rank = int(env["RANK"]), int(env["WORLD_SIZE"]), int(env.get("LOCAL_RANK", 0))
-        init_method = "env://"
-        local_size = int(env.get("LOCAL_WORLD_SIZE", 1))
-    elif int(env.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
-        rank, size, local_rank = int(env["SLURM_PROCID"]), int(env["SLURM_STEP_NUM_TASKS"]), int(env["SLURM_LOCALID"])
+    size = int(env.get("WORLD_SIZE") or env.get("SLURM_STEP_NUM_TASKS") or 1)
+    if size == 1:
+        yield Cluster(choose_device(device_name))
+        return
+    if env.get("WORLD_SIZE"):
+        local_rank, local_size = int(env.get("LOCAL_RANK", 0)), int(env.get("LOCAL_WORLD_SIZE", 1))
+        store, rank, _ = next(distributed.rendezvous("env://", timeout=_TIMEOUT))
+    else:
+        rank, local_rank = int(env["SLURM_PROCID"]), int(env["SLURM_LOCALID"])
         local_size = 1  # srun has already given each task its own cores
         shared_folder.mkdir(parents=True, exist_ok=True)
         step = "-".join(env.get(f"SLURM_{name}", "0") for name in ("JOB_ID", "STEP_ID", "RESTART_COUNT"))
-        init_method = (shared_folder.absolute() / f".rendezvous-{step}").as_uri()
-    else:
-        yield Cluster(choose_device(device_name))
-        return
-    device = choose_device(device_name, local_rank)
-    backend = "nccl" if device.type == "cuda" else "gloo"
-    distributed.init_process_group(backend, init_method, timedelta(hours=1), world_size=size, rank=rank)
-    try:
+        path = shared_folder.absolute() / f".rendezvous-{step}"
+        path.open("a").close()  # the store itself would retry a folder that it cannot write for minutes
+        store = distributed.FileStore(str(path), size)  # not a file:// address, whose %20 torch takes literally
+    store = meet(store, rank, size)
+    with failing_together(store, rank):
+        device = choose_device(device_name, local_rank)
+        backend = "nccl" if device.type == "cuda" else "gloo"
+        distributed.init_process_group(backend, timeout=_TIMEOUT, world_size=size, rank=rank, store=store)
         yield Cluster(device, rank, size, local_size)
-    finally:
-        distributed.destroy_process_group()
+    distributed.destroy_process_group()  # not after a failure, when NCCL would wait here for the others

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import psutil
 import torch
 
 from smarthome.data_manifests import LAYOUTS, SmarthomeError
@@ -13,6 +12,7 @@ from smarthome.preprocess.shards.reader import ShardSet
 from smarthome.preprocess.skeletons.recording import SkeletonRecording
 from smarthome.preprocess.skeletons.schema import Skeleton
 from smarthome.training.data import draws
+from smarthome.training.data.memory import free_bytes
 from smarthome.training.data.skeleton_bank import SkeletonBank
 from smarthome.training.data.skeleton_sampling import SkeletonSampler
 from smarthome.training.zoo.recipes import SkeletonInput
@@ -24,15 +24,9 @@ _BYTES_PER_JOINT = 16  # x, y, z and confidence
 
 
 class _StoredSkeletons(StoredClips):
-    _recording: Any = None  # the last one read: segments come in its order
-
     def __getitem__(self, index: int) -> Skeleton | None:
         clip = super().__getitem__(index)
-        if clip is None:
-            return None
-        if self._recording is None or self._recording.record is not clip.record:
-            self._recording = clip
-        return self._recording.segment(clip.info)
+        return None if clip is None else clip.skeleton
 
 
 class Skeletons(Modality[SkeletonInput]):
@@ -67,9 +61,8 @@ class Skeletons(Modality[SkeletonInput]):
     def preload(self, clips: Clips, shape: Shape, device: torch.device) -> SkeletonBank | None:
         layout = LAYOUTS[shape["layout"]]
         most_frames = clips.total_frames() + len(clips)  # a clip with nobody in it takes one
-        if most_frames * shape["persons"] * len(layout.joints) * _BYTES_PER_JOINT >= _MEMORY_SHARE * _free_bytes(
-            device
-        ):
+        size_bytes = most_frames * shape["persons"] * len(layout.joints) * _BYTES_PER_JOINT
+        if size_bytes >= _MEMORY_SHARE * free_bytes(device):
             return None
         skeletons = (clips[index] for index in range(len(clips)))
         return SkeletonBank.of(skeletons, layout, shape["persons"], most_frames).to(device)
@@ -97,11 +90,6 @@ class _Sampler:
         rows = torch.from_numpy(selection.rows).to(self.device, non_blocking=True)
         drawn = torch.from_numpy(selection.drawn).to(self.device, non_blocking=True)
         return self.sample(bank.to(self.device), rows, spans.to(self.device, non_blocking=True), drawn)
-
-
-def _free_bytes(device: torch.device) -> int:
-    free = psutil.virtual_memory().available
-    return min(free, torch.cuda.mem_get_info(device)[0]) if device.type == "cuda" else free
 
 
 MODALITY = Skeletons()

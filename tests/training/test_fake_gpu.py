@@ -1,0 +1,107 @@
+"""Fake tensors hold no data and need no GPU, but refuse to mix devices just as real ones do. Forward only."""
+
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+import torch
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+from smarthome.models.graph import mean_over_persons
+from smarthome.models.lstm import SkeletonLSTM
+from smarthome.training.data import draws, skeleton_sampling
+from smarthome.training.data.loader import BatchRequest
+from smarthome.training.data.modalities import MODALITY_NAMES, skeletons
+from smarthome.training.engine.distributed import Cluster
+from smarthome.training.engine.execution import Execution, to_device
+from smarthome.training.runs.checkpoints import build_network
+from smarthome.training.tasks.evaluation import task_for
+from smarthome.training.zoo import MODELS
+from smarthome.training.zoo.spec import UserCode
+from tests.helpers import ROOT, tiny_overrides
+
+from .test_recipes import plan_for
+
+GPU = torch.device("cuda", 0)
+# What the recipes leave off, so that every line of the samplers runs.
+SWITCHED_ON = {"mirror": True, "distances": True, "limbs": 0.1, "by_motion": 0.5, "time_warp": 0.3, "zoom": 0.2}
+CASES = [(name, recipe) for name, spec in MODELS.items() for recipe in ("small", "paper") if recipe in spec.recipes]
+
+
+def lstm_stand_in(lstm, inputs):
+    """Torch's own LSTM asks cuDNN for a handle."""
+    gates = inputs @ lstm.weight_ih_l0.T
+    return gates[..., : lstm.hidden_size], None
+
+
+@pytest.fixture
+def fake_gpu(monkeypatch):
+    monkeypatch.setattr(torch.nn.LSTM, "forward", lstm_stand_in)
+    monkeypatch.setattr(torch.nn.LSTM, "flatten_parameters", lambda _: None)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (1 << 34, 1 << 34))
+
+    @contextmanager
+    def mode():
+        torch.__future__.set_overwrite_module_params_on_conversion(True)
+        try:
+            with FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv()), torch.no_grad():
+                yield
+        finally:
+            torch.__future__.set_overwrite_module_params_on_conversion(False)
+
+    return mode
+
+
+def outputs_on(fake_gpu, data, model, recipe_name="small"):
+    """A batch from the shards, through the samplers and the network, in training and in testing."""
+    spec = MODELS[model]
+    switches = SWITCHED_ON if recipe_name == "small" else {}
+    overrides = {k: v for k, v in (tiny_overrides(model) | switches).items() if hasattr(spec.recipes["small"], k)}
+    overrides = {k: v for k, v in overrides.items() if k not in spec.recipes[recipe_name].switched_off()}
+    code = UserCode(ROOT / "docs/custom_model.py", "TemporalConvolution") if spec.takes_user_code else None
+    plan = plan_for(data, model, overrides, recipe=recipe_name, user_code=code)
+    network = build_network(plan.config, plan.recipe, code)
+    request = BatchRequest(np.arange(2), draws.for_training(plan.recipe, 2, np.random.default_rng(0)))
+    with fake_gpu():
+        task = task_for(plan.split, plan.config, plan.recipe, Execution(Cluster(GPU)))
+        network = to_device(network, GPU)
+        for module in network.modules():
+            getattr(module, "on_epoch", lambda _: None)(0.5)
+        ((inputs, target),) = task.batches([request])
+        # With several persons, training takes a branch by the values of `present`, which has a test of its own.
+        first_person = [tensor[:, :1] for tensor in inputs] if spec.finds_segments else inputs
+        trained, tested = network.train()(*first_person), network.eval()(*inputs)
+        if spec.finds_segments:  # its loss reads the anchors' values
+            return [*inputs, *trained, *tested, task.windows.spans(tested[0])]
+        return [*inputs, task.loss(trained, target), tested]
+
+
+@pytest.mark.parametrize(("model", "recipe"), CASES)
+def test_every_model_stays_on_the_device(fake_gpu, sample, untrimmed, model, recipe):
+    data = untrimmed if MODELS[model].finds_segments else sample
+    assert {tensor.device for tensor in outputs_on(fake_gpu, data, model, recipe)} == {GPU}
+
+
+def test_the_models_read_every_modality_between_them():
+    assert {name for model, _ in CASES for name in MODELS[model].modalities} == set(MODALITY_NAMES)
+
+
+def test_leaving_out_absent_persons_stays_on_the_device(fake_gpu, monkeypatch):
+    monkeypatch.setattr(FakeTensor, "any", lambda _: True, raising=False)
+    with fake_gpu():
+        bodies, present = torch.ones(4, 2, 3).to(GPU), torch.ones(4, 2, dtype=torch.bool).to(GPU)
+        assert mean_over_persons(torch.sin, bodies, present, training=True).device == GPU
+
+
+def test_streamed_skeletons_stay_on_the_device(fake_gpu, sample, monkeypatch):
+    monkeypatch.setattr(skeletons, "free_bytes", lambda _: 0)
+    assert {tensor.device for tensor in outputs_on(fake_gpu, sample, "lstm")} == {GPU}
+
+
+@pytest.mark.parametrize(("owner", "name"), [(SkeletonLSTM, "_last_state"), (skeleton_sampling, "_warped")])
+def test_a_planted_cpu_tensor_is_caught(fake_gpu, sample, monkeypatch, owner, name):
+    original = getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *arguments: original(*arguments) + torch.zeros(1))
+    with pytest.raises(RuntimeError, match=r"(?is)device.*cpu"):
+        outputs_on(fake_gpu, sample, "lstm")

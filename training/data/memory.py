@@ -1,0 +1,56 @@
+"""How much memory this process may still take, which under SLURM or Docker is far less than the machine has."""
+
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+import torch
+
+_SHARED_MEMORY = Path("/dev/shm")
+_OWN_GROUPS = Path("/proc/self/cgroup")
+_GROUPS = Path("/sys/fs/cgroup")
+# By version of cgroups: the files of a group's limit and use, and the keys of its cached files in memory.stat.
+_VERSION_1 = ("memory.limit_in_bytes", "memory.usage_in_bytes", ("total_active_file", "total_inactive_file"))
+_VERSION_2 = ("memory.max", "memory.current", ("active_file", "inactive_file"))
+
+
+def free_bytes(device: torch.device) -> int:
+    """For data that is gathered in main memory and then kept on the device."""
+    on_device = [torch.cuda.mem_get_info(device)[0]] if device.type == "cuda" else []
+    return min([psutil.virtual_memory().available, *_left_by_rlimits(), *_left_by_cgroups(), *on_device])
+
+
+def fits_shared_memory(size_bytes: int) -> bool:
+    """Whether it fits this process's share: every GPU of the machine may have a process of its own."""
+    if not _SHARED_MEMORY.exists():  # only Linux sets a part of memory aside for it
+        return True
+    return size_bytes <= shutil.disk_usage(_SHARED_MEMORY).free / max(2, torch.cuda.device_count())
+
+
+def _left_by_rlimits() -> Iterator[int]:
+    """`ulimit -v` and `ulimit -d`."""
+    if not psutil.LINUX:
+        return
+    process = psutil.Process()
+    used = process.memory_info()
+    for resource, used_bytes in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
+        if (limit := process.rlimit(resource)[0]) != psutil.RLIM_INFINITY:
+            yield limit - used_bytes
+
+
+def _left_by_cgroups() -> Iterator[int]:
+    for line in _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.exists() else ():
+        _, controllers, name = line.split(":", 2)
+        if controllers not in ("", "memory"):
+            continue
+        limit_file, used_file, cache_keys = _VERSION_1 if controllers else _VERSION_2
+        own = Path(name.lstrip("/"))
+        # SLURM limits a group above the process's own, and a container sees its own group as the root.
+        for folder in (_GROUPS / controllers / group for group in (own, *own.parents)):
+            try:
+                limit, used = (int((folder / file).read_text()) for file in (limit_file, used_file))
+                figures = dict(row.split() for row in (folder / "memory.stat").read_text().splitlines())
+            except (OSError, ValueError):  # no such group, or a limit of "max"
+                continue
+            yield limit - used + sum(int(figures.get(key, 0)) for key in cache_keys)  # cached files give way
