@@ -7,7 +7,7 @@ TRAIN_CMD ?= "$(BIN)/smarthome-train"
 PYTEST := "$(BIN)/python" -m pytest
 PACKAGES := cli data_manifests inference models preprocess reports training
 
-.PHONY: help install demo test test-gpu test-detectron2 lint bench bench-train bench-scale \
+.PHONY: help install demo test test-gpu gpu-check test-detectron2 lint bench bench-train bench-scale \
 	reproduce-smarthome reproduce-ntu reproduce-pku ablation
 
 help:
@@ -35,6 +35,9 @@ test-gpu: $(INSTALLED) ## The tests that need CUDA
 	"$(BIN)/python" -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'torch sees no GPU')"
 	$(PYTEST) -q -m gpu
 
+gpu-check: $(INSTALLED) ## The GPU tests, the three commands and bench-train in one table; ARGS=--cpu tries it without a GPU
+	"$(BIN)/python" -m benchmarks.gpu_check $(ARGS)
+
 CONDA ?= micromamba
 D2_ENV ?= $(CURDIR)/build/detectron2
 test-detectron2: ## Compare the detectron2 back end with its own predictor, in a conda environment
@@ -54,8 +57,8 @@ lint: $(INSTALLED) ## ruff on all code, mypy on the source
 bench: $(INSTALLED) ## Preparation beside the published procedure; VIDEOS=folder of .mp4 files and their boxes/
 	"$(BIN)/python" -m benchmarks.preparation $(if $(VIDEOS),--videos "$(VIDEOS)") $(ARGS)
 
-bench-train: $(INSTALLED) ## Training speed beside a plain float32 loop
-	"$(BIN)/python" -m benchmarks.training $(ARGS)
+bench-train: $(INSTALLED) ## Training speed beside a plain float32 loop; MODEL=i3d times one model
+	"$(BIN)/python" -m benchmarks.training $(MODEL) $(ARGS)
 
 bench-scale: $(INSTALLED) ## Time and memory on a generated dataset of Smarthome's size
 	"$(BIN)/python" -m benchmarks.scale $(ARGS)

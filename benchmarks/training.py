@@ -2,9 +2,11 @@
 
 import copy
 import gc
+import statistics
 import tempfile
 import time
-from collections.abc import Iterator
+import traceback
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -13,19 +15,21 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
+from smarthome.preprocess.io.precision import quickest_type
 from smarthome.training import ClipDataset
 from smarthome.training.engine.distributed import Cluster, choose_device
-from smarthome.training.engine.execution import Execution
+from smarthome.training.engine.execution import Execution, share_cores
 from smarthome.training.engine.loop import Trainer
 from smarthome.training.engine.plan import Plan, RunOptions, make_plan
 from smarthome.training.runs.checkpoints import build_network
 from smarthome.training.tasks.classification import Classification
 from smarthome.training.zoo import MODELS
 
-from .measuring import CORES, PREP, machine, measure
+from .measuring import PREP, machine, measure
 
 CLASSIFIERS = [name for name, spec in MODELS.items() if not spec.finds_segments and not spec.takes_user_code]
 _WARM_UP = 4
+_COLUMNS = ("recipe", "batch", "precision", "ours clips/s", "on data", "plain clips/s", "ratio")
 
 
 class _Repeated(Classification):
@@ -62,7 +66,7 @@ def ours(plan: Plan, network: torch.nn.Module, execution: Execution, steps: int)
 def plain(plan: Plan, network: torch.nn.Module, execution: Execution, steps: int) -> float:
     """A DataLoader with as many workers, which make float32 samples one at a time; torch's default settings."""
     torch.backends.cudnn.benchmark = False
-    device, batch = execution.cluster.device, plan.recipe.batch
+    device, batch = execution.cluster.device, min(plan.recipe.batch, execution.batch_for(plan.recipe))
     options = {
         key: plan.config.recipe[key]
         for key in ("frames", "video_frames", "frame_stride", "size")
@@ -91,32 +95,69 @@ def plain(plan: Plan, network: torch.nn.Module, execution: Execution, steps: int
     return steps * batch / (now(device) - started)
 
 
+def row_of(plan: Plan, execution: Execution, steps: int, repeats: int) -> list[str]:
+    """The two loops take turns, so that a busy spell slows both."""
+    network, measured = build_network(plan.config, plan.recipe), []
+    for _ in range(repeats):
+        plain_rate = plain(plan, copy.deepcopy(network), execution, steps)
+        measured.append((plain_rate, *ours(plan, copy.deepcopy(network), execution, steps)))
+        gc.collect()  # ends the loader's workers
+    plain_rate, rate, waiting = map(statistics.median, zip(*measured))
+    precision = quickest_type(execution.cluster.device) if plan.recipe.mixed_precision else torch.float32
+    settings = [plan.config.recipe_name, str(plan.recipe.batch), str(precision).removeprefix("torch.")]
+    return [*settings, f"{rate:.1f}", f"{waiting:.1%}", f"{plain_rate:.1f}", f"{rate / plain_rate:.2f}"]
+
+
+def print_row(model: str, cells: Sequence[str]) -> None:
+    padded = [cell.rjust(max(len(column), 7)) for cell, column in zip(cells, _COLUMNS)]
+    print("  |  ".join([model.ljust(8), *padded]), flush=True)
+
+
+def prepare_sample(folder: Path) -> Path:
+    where = ("--data", folder / "data", "--shards", folder / "shards")
+    measure([PREP, "sample", folder / "data", "--frames", 140])
+    measure([PREP, "skeletons", "--rotate", *where])
+    measure([PREP, "crops", "--detector", "pose", *where])
+    return folder / "shards"
+
+
 @click.command()
 @click.argument("models", nargs=-1, type=click.Choice(CLASSIFIERS))
 @click.option("--recipe", help="[default: paper on a GPU, small on a CPU]")
-@click.option("--steps", default=40)
+@click.option("--steps", default=40, type=click.IntRange(1))
+@click.option("--repeats", default=3, type=click.IntRange(1), help="Each figure is the median of this many.")
+@click.option("--shards", type=click.Path(path_type=Path), help="Smarthome's prepared sets.  [default: a sample]")
+@click.option("--device", "device_name", default="auto")
 @click.option("--compile", "compiled", is_flag=True)
-def main(models: tuple[str, ...], recipe: str | None, steps: int, compiled: bool) -> None:
-    device = choose_device("auto")
-    on_gpu = device.type == "cuda"
+def main(
+    models: tuple[str, ...],
+    recipe: str | None,
+    steps: int,
+    repeats: int,
+    shards: Path | None,
+    device_name: str,
+    compiled: bool,
+) -> None:
+    cluster = Cluster(choose_device(device_name))
+    on_gpu = cluster.device.type == "cuda"
     recipe = recipe or ("paper" if on_gpu else "small")
-    execution = Execution(Cluster(device), workers=min(CORES - 1, 12) if on_gpu else 0, compile=compiled)
+    execution = Execution(cluster, workers=share_cores(cluster, None), compile=compiled)
     print(f"{torch.cuda.get_device_name() + ', ' if on_gpu else ''}{machine()}; torch {torch.__version__}")
+    failed = []
     with tempfile.TemporaryDirectory() as folder:
-        where = ("--data", Path(folder, "data"), "--shards", Path(folder, "shards"))
-        measure([PREP, "sample", where[1], "--frames", 140])
-        measure([PREP, "skeletons", "--rotate", *where])
-        measure([PREP, "crops", "--detector", "pose", *where])
-        print("model     recipe   batch  ours clips/s  on data  plain clips/s  ratio")
+        shards = shards or prepare_sample(Path(folder))
+        print_row("model", _COLUMNS)
         for name in models or CLASSIFIERS:
             chosen = recipe if recipe in MODELS[name].recipes else "default"
-            plan = make_plan(RunOptions(model=name, split="cs", shards=where[3], recipe=chosen))
-            network = build_network(plan.config, plan.recipe)
-            plain_rate = plain(plan, copy.deepcopy(network), execution, steps)
-            rate, waiting = ours(plan, network, execution, steps)
-            figures = f"{rate:12.1f}  {waiting:7.1%}  {plain_rate:13.1f}  {rate / plain_rate:5.2f}"
-            print(f"{name:9} {chosen:8} {plan.recipe.batch:5}  {figures}", flush=True)
-            gc.collect()  # ends the loader's workers
+            try:
+                plan = make_plan(RunOptions(model=name, split="cs", shards=shards, recipe=chosen))
+                print_row(name, row_of(plan, execution, steps, repeats))
+            except Exception:  # such as running out of memory; the other models still get their rows
+                traceback.print_exc()
+                print_row(name, ["FAILED"])
+                failed.append(name)
+    if failed:
+        raise click.ClickException(f"{', '.join(failed)} failed")
 
 
 if __name__ == "__main__":
