@@ -52,12 +52,11 @@ def windows_in(detections: Detections, settings: CropSettings) -> tuple[np.ndarr
 
 
 class _OpenSpan:
-    def __init__(
-        self, number: int, frames: slice, start_s: float, detections: Detections, settings: CropSettings
-    ) -> None:
-        self.frames, self.encode, self.start_s = frames, Encoder(), start_s
-        self.windows, flags = windows_in(detections, settings)
-        self.piece = Crops(number, settings.size, flags)
+    def __init__(self, number: int, span: Span, detections: Detections, settings: CropSettings) -> None:
+        self.frames, self.encode = frames_in(detections.times_s, span), Encoder()
+        self.start_s: float | None = None
+        self.windows, flags = windows_in(detections.cut(span), settings)
+        self.piece = Crops(number, settings.size, flags + overruns(detections.times_s, span))
 
     def take_piece(self) -> Crops:
         piece, self.piece = self.piece, Crops(self.piece.span, self.piece.size, self.piece.flags)
@@ -87,13 +86,17 @@ def crop_spans(
     ranges = [frames_in(detections.times_s, span) for span in spans]
     waiting = deque(sorted(range(len(spans)), key=lambda number: ranges[number].start))
     active: list[_OpenSpan] = []
+
+    def open_spans_up_to(index: int) -> None:
+        while waiting and ranges[waiting[0]].start <= index:
+            number = waiting.popleft()
+            active.append(_OpenSpan(number, spans[number], detections, settings))
+
+    open_spans_up_to(0)  # before a frame is taken, as following an actor may look at the frames
     for frame in frames:
         # By time, so that a frame which only the decoder finds to be lost does not shift the boxes after it.
         index = frame_at(detections.times_s, frame.time_s)
-        while waiting and ranges[waiting[0]].start <= index:
-            number = waiting.popleft()
-            active.append(_OpenSpan(number, ranges[number], frame.time_s, detections.cut(spans[number]), settings))
-            active[-1].piece.flags += overruns(detections.times_s, spans[number])
+        open_spans_up_to(index)
         for span in [span for span in active if span.frames.stop <= index and span.piece.jpegs]:
             active.remove(span)
             yield span.take_last_piece(spans, damage)
@@ -110,6 +113,8 @@ def crop_spans(
                 span.piece.hidden_frames += privacy.hides_whole_frame(detections, index)
             if figures:
                 privacy.draw_figures(crop, window, *figures, index / max(last, 1))
+            if span.start_s is None:
+                span.start_s = frame.time_s
             span.piece.times_s.append(frame.time_s - span.start_s)
             span.piece.windows.append(window)
             span.piece.jpegs.append(span.encode(crop))

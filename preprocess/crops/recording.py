@@ -8,6 +8,7 @@ import numpy as np
 from smarthome.data_manifests import Layout, SmarthomeError
 from smarthome.preprocess.detection.schema import Detections
 from smarthome.preprocess.detection.tracking import occupied_frames
+from smarthome.preprocess.detection.watching import watched, watched_on_demand
 from smarthome.preprocess.io.errors import errors_about
 from smarthome.preprocess.io.sources import RATE_FILE, Source, rate_file
 from smarthome.preprocess.skeletons.schema import Skeleton
@@ -23,16 +24,17 @@ from .settings import CropSettings
 class CropRecording:
     video: Source
     settings: CropSettings
-    detections: Detections
+    detections: Detections  # as they are stored
     figures: tuple[Skeleton, Layout] | None = None  # what `--privacy avatar` draws
     _met: list[Damage] = field(default_factory=list, init=False, compare=False)  # in the latest pass over it
+    _watches: list[Detections] = field(default_factory=list, init=False, compare=False)  # the one, once it is made
 
     @property
     def times_s(self) -> np.ndarray:
         return self.detections.times_s
 
     def occupied(self) -> np.ndarray:
-        return occupied_frames(self.detections)
+        return occupied_frames(self._watched(self._footage()))
 
     def flags(self) -> list[str]:
         """Damage that only a decoder notices is known once the clips have been cut."""
@@ -51,7 +53,20 @@ class CropRecording:
                     "a folder of frames has no clock to cut segments by. "
                     f"Write its frames a second in a file {RATE_FILE}, inside it or beside it"
                 )
-            damage = Damage()
-            self._met[:] = [damage]
-            frames = decoding.read_frames(self.video, damage=damage)
-            yield from crop_spans(frames, self.detections, spans, self.settings, self.figures, most_frames, damage)
+            footage = self._footage()
+            self._met[:] = [footage.damage]
+            if self.settings.privacy or any(span != WHOLE for span in spans):
+                detections = self._watched(footage)
+            else:
+                detections = watched_on_demand(self.detections, footage)
+            yield from crop_spans(
+                footage.frames(), detections, spans, self.settings, self.figures, most_frames, footage.damage
+            )
+
+    def _footage(self) -> decoding.Footage:
+        return decoding.Footage(self.video, self.times_s, self.detections.frame_size)
+
+    def _watched(self, footage: decoding.Footage) -> Detections:
+        if not self._watches:
+            self._watches.append(watched(self.detections, footage))
+        return self._watches[0]

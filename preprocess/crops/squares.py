@@ -1,5 +1,7 @@
 """The square to cut from each frame, and cutting it."""
 
+import math
+
 import cv2
 import numpy as np
 
@@ -9,6 +11,9 @@ from smarthome.preprocess.video.decoding import Frame
 from .settings import CropSettings
 
 GREY = 128
+# Shrinking by this much, the planes are resampled as they are stored: within about 50 dB of RGB, at half the cost.
+_PLANES_FROM = 1.5
+_WIDEST_STEP = 1.5  # pixels between bilinear samples: any more, and some pixels would be skipped
 
 
 def squares_around(actors: np.ndarray, whole_frame: np.ndarray, settings: CropSettings) -> np.ndarray:
@@ -29,30 +34,47 @@ def cut_square(frame: Frame, window: np.ndarray, size: int) -> np.ndarray:
     left, top, right, bottom = max(x0, 0), max(y0, 0), min(x1, frame.size[0]), min(y1, frame.size[1])
     if left >= right or top >= bottom:
         return np.full((size, size, 3), GREY, np.uint8)
-    image, side = frame.rgb((left, top, right, bottom)), x1 - x0
-    # Sampling at twice the size and halving is within 55 dB of INTER_AREA, at a fifth of its cost.
-    samples = 2 if side > size else 1
-    step, pixel = side / (size * samples), 1  # in frame pixels: between samples, and across a pixel of `image`
-    while step > 1.5 * pixel and min(image.shape[:2]) > 1:
-        image, pixel = _halved(image), pixel * 2
+    side = x1 - x0
+    step = side / size
+    # The edges of what is visible, in the crop's pixels, and the whole pixels that they touch.
+    visible = [edge * size / side for edge in (left - x0, top - y0, right - x0, bottom - y0)]
+    first_x, first_y = (math.floor(edge) for edge in visible[:2])
+    stop_x, stop_y = (min(math.ceil(edge), size) for edge in visible[2:])
+    x, y, shape = x0 + first_x * step, y0 + first_y * step, (stop_x - first_x, stop_y - first_y)
 
-    if image.shape[:2] == (side / pixel, side / pixel):
-        crop = cv2.resize(image, (size * samples, size * samples))
-        return _halved(crop) if samples == 2 else crop
-    crop = np.full((size, size, 3), GREY, np.uint8)
-    start = np.floor(np.array([left - x0, top - y0]) * size / side).astype(int)
-    stop = np.ceil(np.array([right - x0, bottom - y0]) * size / side).astype(int).clip(max=size)
-    origin = (np.array([x0 - left, y0 - top]) + (start * samples + 0.5) * step) / pixel - 0.5
+    if step >= _PLANES_FROM and frame.has_planes:
+        left, top = left & ~1, top & ~1  # chroma covers pairs of pixels
+        luma, *chroma = frame.planes((left, top, right, bottom))
+        planes = [_resampled(luma, x - left, y - top, step, shape, samples=2)]
+        samples = 2 if step / 2 > _WIDEST_STEP else 1
+        planes += [_resampled(plane, (x - left) / 2, (y - top) / 2, step / 2, shape, samples) for plane in chroma]
+        crop = frame.rgb_from(planes)
+    else:
+        image, samples = frame.rgba((left, top, right, bottom)), 2 if step > 1 else 1
+        crop = cv2.cvtColor(_resampled(image, x - left, y - top, step, shape, samples), cv2.COLOR_RGBA2RGB)
+    if shape != (size, size):
+        margins = first_y, size - stop_y, first_x, size - stop_x
+        crop = cv2.copyMakeBorder(crop, *margins, cv2.BORDER_CONSTANT, value=(GREY, GREY, GREY))
+    _blend_edges(crop, visible)
+    return crop
+
+
+def _resampled(image: np.ndarray, x: float, y: float, step: float, shape: tuple[int, int], samples: int) -> np.ndarray:
+    """`shape` is the width and height of a grid that has its corner at x, y, and cells of `step` pixels.
+
+    Sampling twice across each cell and halving is within 55 dB of INTER_AREA, at a fifth of its cost.
+    """
+    step /= samples
+    while step > _WIDEST_STEP and min(image.shape[:2]) > 1:
+        image, x, y, step = _halved(image), x / 2, y / 2, step / 2
     sampled = cv2.warpAffine(
         image,
-        np.array([[step / pixel, 0, origin[0]], [0, step / pixel, origin[1]]]),
-        ((stop - start) * samples).tolist(),
+        np.array([[step, 0, x + step / 2 - 0.5], [0, step, y + step / 2 - 0.5]]),
+        (shape[0] * samples, shape[1] * samples),
         flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
         borderMode=cv2.BORDER_REPLICATE,
     )
-    crop[start[1] : stop[1], start[0] : stop[0]] = _halved(sampled) if samples == 2 else sampled
-    _blend_edges(crop, np.array([left - x0, top - y0, right - x0, bottom - y0]) * size / side)
-    return crop
+    return _halved(sampled) if samples == 2 else sampled
 
 
 def _halved(image: np.ndarray) -> np.ndarray:
@@ -60,10 +82,10 @@ def _halved(image: np.ndarray) -> np.ndarray:
     return cv2.resize(image[: 2 * height, : 2 * width], (width, height), interpolation=cv2.INTER_AREA)
 
 
-def _blend_edges(crop: np.ndarray, visible: np.ndarray) -> None:
+def _blend_edges(crop: np.ndarray, visible: list[float]) -> None:
     """A row or column that the frame's edge runs through is partly grey."""
-    for number, edge in enumerate(visible.tolist()):
+    for number, edge in enumerate(visible):
         if part := edge % 1:
             line = crop[int(edge)] if number % 2 else crop[:, int(edge)]
             grey = part if number < 2 else 1 - part
-            line[:] = np.round(line * (1 - grey) + GREY * grey)
+            line[:] = cv2.convertScaleAbs(line, alpha=1 - grey, beta=GREY * grey)

@@ -1,5 +1,9 @@
-"""Linking candidate boxes into one track for each person."""
+"""Linking candidate boxes into one track for each person.
 
+A frame has so few boxes that lists of numbers are several times as fast as arrays.
+"""
+
+import math
 from dataclasses import dataclass, field
 from itertools import pairwise, product
 
@@ -68,13 +72,13 @@ def link(detections: Detections) -> list[Track]:
     remembered: list[Track] = []
     unclaimed: dict[int, np.ndarray] = {}  # the weak boxes that continued no track, by frame
     for previous, frame in pairwise([-1, *detections.keyframes.tolist()]):
-        rows = detections.at(frame)
+        rows = _distinct(detections.at(frame))
         in_view = [track for track in remembered if track.frames[-1] == previous]
         if len(rows) == len(in_view) == 1 and _hardly_moved(in_view[0].rows[-1].tolist(), rows[0].tolist()):
             in_view[0].add(frame, rows[0])
             continue
         remembered = [track for track in remembered if _is_remembered(track, previous, frame, detections)]
-        left_over = _continue_tracks(remembered, frame, _distinct(rows), threshold, detections)
+        left_over = _continue_tracks(remembered, frame, rows, threshold, detections)
         if len(left_over):
             started = [Track([frame], [row]) for row in left_over[left_over[:, 4] >= threshold]]
             tracks += started
@@ -95,22 +99,35 @@ def _is_remembered(track: Track, previous: int, frame: int, detections: Detectio
 
 
 def _hardly_moved(last: list[float], row: list[float]) -> bool:
-    """The usual case, settled without the cost of array arithmetic."""
+    """The usual case."""
     slack = _JITTER * min(last[2] - last[0], last[3] - last[1])
-    return row[4] >= _WEAK_SCORE and all(abs(new - old) < slack for new, old in zip(row[:4], last))
+    return all(abs(new - old) < slack for new, old in zip(row[:4], last))
 
 
 def _distinct(rows: np.ndarray) -> np.ndarray:
     """One frame's boxes, best first, without the weakest and without second boxes on the same person."""
-    rows = rows[rows[:, 4] >= _WEAK_SCORE]
-    if len(rows) < 2:
-        return rows
-    # Entry (i, j) of each matrix compares box i with box j.
-    overlaps = boxes.iou(rows[:, None], rows) > _DUPLICATE_IOU
-    inside = boxes.share_inside(rows[:, None], rows) > _DUPLICATE_SHARE_INSIDE
-    unsure = rows[:, 4:] < CONFIDENT
-    repeats_a_better_box = np.tril(overlaps | (inside & unsure), -1).any(1)
-    return rows[~repeats_a_better_box]
+    listed = rows.tolist()
+    kept = [
+        place
+        for place, row in enumerate(listed)
+        if row[4] >= _WEAK_SCORE and not any(_repeats(row, better) for better in listed[:place])
+    ]
+    return rows if len(kept) == len(rows) else rows[kept]
+
+
+def _repeats(row: list[float], better: list[float]) -> bool:
+    is_inside = _shared_area(row, better) > _DUPLICATE_SHARE_INSIDE * _shared_area(row, row)
+    return _iou(row, better) > _DUPLICATE_IOU or (is_inside and row[4] < CONFIDENT)
+
+
+def _shared_area(a: list[float], b: list[float]) -> float:
+    width, height = min(a[2], b[2]) - max(a[0], b[0]), min(a[3], b[3]) - max(a[1], b[1])
+    return width * height if width > 0 and height > 0 else 0.0
+
+
+def _iou(a: list[float], b: list[float]) -> float:
+    shared = _shared_area(a, b)
+    return shared and shared / ((a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared)
 
 
 def _continue_tracks(
@@ -119,39 +136,40 @@ def _continue_tracks(
     """Give each track at most one of the frame's boxes, the best pairs first. Returns the boxes that are left."""
     if not tracks or not len(rows):
         return rows
-    last_rows = np.array([track.rows[-1] for track in tracks])
-    gaps_s = detections.times_s[frame] - detections.times_s[[track.frames[-1] for track in tracks]]
-    affinity = _affinity(last_rows, gaps_s, rows, threshold)
-
-    lone_tracks, lone_rows = np.flatnonzero(~affinity.any(1)), np.flatnonzero(~affinity.any(0))
+    gaps_s = [float(detections.times_s[frame] - detections.times_s[track.frames[-1]]) for track in tracks]
+    last_rows, new_rows = [track.rows[-1].tolist() for track in tracks], rows.tolist()
+    affinities = {
+        (track, row): affinity
+        for track, row in product(range(len(tracks)), range(len(rows)))
+        if (affinity := _affinity(last_rows[track], gaps_s[track], new_rows[row], threshold))
+    }
+    lone_tracks = sorted(set(range(len(tracks))) - {track for track, _ in affinities})
+    lone_rows = sorted(set(range(len(rows))) - {row for _, row in affinities})
     for track, row in product(lone_tracks, lone_rows):
         if rows[row, 4] >= threshold and _dashed(tracks[track], frame, rows[row], detections):
-            affinity[track, row] = _DASH_WEIGHT / (1 + gaps_s[track])
+            affinities[track, row] = _DASH_WEIGHT / (1 + gaps_s[track])
 
-    taken = np.zeros(len(rows), bool)
-    while affinity.max() > 0:
-        track, row = np.unravel_index(affinity.argmax(), affinity.shape)
-        tracks[track].add(frame, rows[row])
-        taken[row] = True
-        affinity[track, :] = 0
-        affinity[:, row] = 0
-    return rows[~taken]
+    left = list(range(len(rows)))
+    for track, row in sorted(affinities, key=lambda pair: -affinities[pair]):
+        if row in left and tracks[track].frames[-1] != frame:
+            tracks[track].add(frame, rows[row])
+            left.remove(row)
+    return rows[left]
 
 
-def _affinity(last_rows: np.ndarray, gaps_s: np.ndarray, rows: np.ndarray, threshold: float) -> np.ndarray:
-    """(tracks, rows): how well each box continues each track; 0 where it cannot."""
-    last, gaps_s, scores = last_rows[:, None], gaps_s[:, None], rows[:, 4]
-    overlap = boxes.iou(last, rows)
-    distance_px = np.linalg.norm(boxes.centre(last) - boxes.centre(rows), axis=-1)
-    strides = distance_px / np.maximum(boxes.side(last), boxes.side(rows))
-    size_ratio = boxes.side(rows) / boxes.side(last)
+def _affinity(last: list[float], gap_s: float, row: list[float], threshold: float) -> float:
+    """How well a box continues the track that ends with `last`; 0 if it cannot."""
+    overlap, score = _iou(last, row), row[4]
+    last_side, side = max(last[2] - last[0], last[3] - last[1]), max(row[2] - row[0], row[3] - row[1])
+    distance_px = math.hypot(last[0] + last[2] - row[0] - row[2], last[1] + last[3] - row[1] - row[3]) / 2
+    strides = distance_px / max(last_side, side, 1e-6)
 
-    within_reach = strides < _REACH_STRIDES + np.minimum(_WALK_STRIDES_PER_S * gaps_s, _LONGEST_WALK_STRIDES)
-    like_size = (size_ratio > _SIZE_RATIOS[0]) & (size_ratio < _SIZE_RATIOS[1])
-    possible_if_confident = (within_reach & like_size) | (overlap > _CONFIDENT_IOU)
-    possible = np.where(scores >= threshold, possible_if_confident, overlap > _WEAK_IOU)
-    likeness = overlap + _NEARNESS_WEIGHT / (1 + strides) + _SCORE_WEIGHT * scores + _RECENCY_WEIGHT / (1 + gaps_s)
-    return possible * likeness
+    within_reach = strides < _REACH_STRIDES + min(_WALK_STRIDES_PER_S * gap_s, _LONGEST_WALK_STRIDES)
+    like_size = _SIZE_RATIOS[0] * last_side < side < _SIZE_RATIOS[1] * last_side
+    possible_if_confident = (within_reach and like_size) or overlap > _CONFIDENT_IOU
+    if not (possible_if_confident if score >= threshold else overlap > _WEAK_IOU):
+        return 0.0
+    return overlap + _NEARNESS_WEIGHT / (1 + strides) + _SCORE_WEIGHT * score + _RECENCY_WEIGHT / (1 + gap_s)
 
 
 def _dashed(track: Track, frame: int, box: np.ndarray, detections: Detections) -> bool:

@@ -1,5 +1,7 @@
 """Where the picture changes, from small grey thumbnails. It costs far less than a detector."""
 
+from collections.abc import Iterator
+
 import cv2
 import numpy as np
 
@@ -15,8 +17,10 @@ _SQUARE = np.ones((3, 3), np.uint8)
 
 def changed(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """A mask of the pixels that differ, once a change of exposure is allowed for."""
-    drift = np.median(a[::6, ::6].astype(np.int16) - b[::6, ::6])
-    return (np.abs(a.astype(np.int16) - b - int(drift)) > CHANGED_LEVELS).view(np.uint8)
+    difference = a.astype(np.int16) - b
+    sample = np.sort(difference[::6, ::6], axis=None)
+    drift = int((sample[len(sample) // 2] + sample[(len(sample) - 1) // 2]) / 2)  # np.median takes five times as long
+    return (np.abs(difference - drift) > CHANGED_LEVELS).view(np.uint8)
 
 
 def without_specks(mask: np.ndarray) -> np.ndarray:
@@ -34,14 +38,49 @@ class MotionLog:
         """Returns the frame's thumbnail."""
         thumbnail = frame.thumbnail(_THUMBNAIL_SIDE)
         if self._before is None or frame.time_s - self._before[0] >= _LAG_S:
-            if self._before is not None and len(blobs := _blobs(changed(thumbnail, self._before[1]))):
-                boxes = blobs * np.tile(np.divide(frame.size, thumbnail.shape[::-1]), 2)
-                self._rows.append(np.insert(boxes.round().astype(np.int32), 0, frame.index, axis=1))
+            if self._before is not None and len(rows := _moved(frame, thumbnail, self._before[1])):
+                self._rows.append(rows)
             self._before = (frame.time_s, thumbnail)
         return thumbnail
 
     def rows(self) -> np.ndarray:
         return np.concatenate(self._rows)
+
+
+class MotionOnDemand:
+    """The rows of a `MotionLog`, for only the frames that are asked about. It keeps all frames up to those."""
+
+    def __init__(self, frames: Iterator[Frame]) -> None:
+        self._unread, self._frames = frames, list[Frame]()
+        self._compared_with: dict[int, int] = {}
+        self._last_compared = 0
+        self._thumbnails: dict[int, np.ndarray] = {}
+
+    def rows_in(self, start: int, stop: int) -> np.ndarray:
+        while len(self._frames) < stop and (frame := next(self._unread, None)):
+            self._frames.append(frame)
+            if frame.time_s - self._frames[self._last_compared].time_s >= _LAG_S:
+                self._compared_with[frame.index], self._last_compared = self._last_compared, frame.index
+        rows = [
+            _moved(self._frames[index], self._thumbnail(index), self._thumbnail(self._compared_with[index]))
+            for index in range(start, stop)
+            if index in self._compared_with
+        ]
+        return np.concatenate([np.empty((0, 5), np.int32), *rows])
+
+    def _thumbnail(self, index: int) -> np.ndarray:
+        if index not in self._thumbnails:
+            self._thumbnails[index] = self._frames[index].thumbnail(_THUMBNAIL_SIDE)
+        return self._thumbnails[index]
+
+
+def _moved(frame: Frame, thumbnail: np.ndarray, earlier: np.ndarray) -> np.ndarray:
+    """int32 rows of frame, x0, y0, x1, y1."""
+    blobs = _blobs(changed(thumbnail, earlier))
+    scale_x, scale_y = frame.size[0] / thumbnail.shape[1], frame.size[1] / thumbnail.shape[0]
+    rows = np.full((len(blobs), 5), frame.index, np.int32)
+    rows[:, 1:] = (blobs * (scale_x, scale_y, scale_x, scale_y)).round()
+    return rows
 
 
 def _blobs(mask: np.ndarray) -> np.ndarray:

@@ -19,7 +19,7 @@ from .storage import Stored
 from .writer import ShardWriter, new_shard
 
 _BATCH_SOURCE_BYTES = 64 << 20
-_BATCHES_PER_WORKER = 6
+_FIRST_BATCH_SHARE, _LAST_BATCH_SHARE = 1 / 3, 1 / 50  # of one worker's work
 _SHARD_SECONDS = 120  # the most work that a kill can cost a worker, but for one long recording
 
 
@@ -61,17 +61,18 @@ class SetWriter(Protocol):
 
 
 def batches_of(jobs: list[Job], workers: int) -> list[list[Job]]:
+    """Large files and large batches first, and ever smaller ones after, so that the workers finish together."""
     sizes = [_source_bytes(job) for job in jobs]
-    target = min(_BATCH_SOURCE_BYTES, sum(sizes) / (workers * _BATCHES_PER_WORKER))
+    left = sum(sizes)
+    least = _LAST_BATCH_SHARE * left / workers
     batches: list[list[Job]] = []
-    filled = target
-    # Largest first, so that no worker starts a long video while the others are finishing.
+    room = 0.0
     for size, job in sorted(zip(sizes, jobs), key=lambda pair: -pair[0]):
-        if filled >= target:
+        if room <= 0:
             batches.append([])
-            filled = 0
+            room = min(_BATCH_SOURCE_BYTES, max(least, _FIRST_BATCH_SHARE * left / workers))
         batches[-1].append(job)
-        filled += size
+        room, left = room - size, left - size
     return batches
 
 

@@ -1,9 +1,13 @@
-"""Sharing work between joblib workers: processes, threads or a Dask cluster."""
+"""Sharing work between workers: processes, threads or a Dask cluster."""
 
+import multiprocessing
 import os
+import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -29,25 +33,55 @@ class Workers:
 
     def map(self, function: Callable[[T], R], tasks: Sequence[T], threads: bool = False) -> Iterator[R]:
         """Results in the order in which they finish."""
+        count = max(1, min(self.count, len(tasks)))
+        try:
+            if count > 1 and not self.scheduler and not threads and _can_fork():
+                yield from _in_forks(function, tasks, count)
+            else:
+                yield from self._in_joblib(function, tasks, count, threads)
+        except BrokenProcessPool as error:
+            raise SmarthomeError(
+                "a worker was killed, perhaps for lack of memory. Repeat the command with fewer --jobs; "
+                "finished work is kept"
+            ) from error
+
+    def _in_joblib(self, function: Callable[[T], R], tasks: Sequence[T], count: int, threads: bool) -> Iterator[R]:
         with ExitStack() as stack:
             if self.scheduler:
                 with errors_about(self.scheduler, ValueError):
                     stack.enter_context(import_extra("distributed", "cluster").Client(self.scheduler))
                 config = {"backend": "dask", "n_jobs": -1}
             else:
-                config = {"backend": "threading" if threads else "loky", "n_jobs": max(1, min(self.count, len(tasks)))}
+                config = {"backend": "threading" if threads else "loky", "n_jobs": count}
                 if not threads:
                     config |= {"initializer": _end_with, "initargs": (os.getpid(),)}
             stack.enter_context(joblib.parallel_config(**config))
             dispatch = "all" if self.scheduler else "2*n_jobs"  # a cluster may grow while it works
             parallel = joblib.Parallel(return_as="generator_unordered", batch_size=1, pre_dispatch=dispatch)
-            try:
-                yield from parallel(joblib.delayed(function)(task) for task in tasks)
-            except BrokenProcessPool as error:
-                raise SmarthomeError(
-                    "a worker was killed, perhaps for lack of memory. Repeat the command with fewer --jobs; "
-                    "finished work is kept"
-                ) from error
+            yield from parallel(joblib.delayed(function)(task) for task in tasks)
+
+
+def _can_fork() -> bool:
+    """Torch's threads and CUDA do not survive a fork, and neither do the system libraries of macOS."""
+    return sys.platform == "linux" and "torch" not in sys.modules
+
+
+def _in_forks(function: Callable[[T], R], tasks: Sequence[T], count: int) -> Iterator[R]:
+    """A fork starts with all that is loaded here, which a new process takes a second to load."""
+    others = set(multiprocessing.active_children())
+    with ProcessPoolExecutor(count, multiprocessing.get_context("fork"), _start_fork, (os.getpid(),)) as pool:
+        try:
+            for future in as_completed([pool.submit(function, task) for task in tasks]):
+                yield future.result()
+        except BaseException:
+            for worker in set(multiprocessing.active_children()) - others:
+                worker.kill()  # or the pool would first finish every task
+            raise
+
+
+def _start_fork(parent: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the command, which then ends its workers
+    _end_with(parent)
 
 
 def _end_with(parent: int) -> None:

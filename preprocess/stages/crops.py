@@ -18,6 +18,7 @@ from smarthome.preprocess.crops.settings import CropOptions, CropSettings
 from smarthome.preprocess.detection.backends import backend_named, choose_backend
 from smarthome.preprocess.detection.schema import Detections
 from smarthome.preprocess.detection.settings import DetectorOptions
+from smarthome.preprocess.detection.watching import needs_watching
 from smarthome.preprocess.io.errors import errors_about
 from smarthome.preprocess.io.resources import Resources
 from smarthome.preprocess.records import Facts, Header, Record, digest
@@ -150,6 +151,8 @@ class CropStage(Stage[CropSettings, CropRecording]):
         if self.settings.privacy or not job.upstream or decoding.read_display(job.sources[0]).is_retouched:
             return True
         detections = load_detections(job.upstream)
+        if needs_watching(detections):
+            return True
         for clip in job.recording.clips:
             stored, today = Stored(stored_folder / record.shard, clip.id), detections.cut((clip.start_s, clip.end_s))
             if not same_times(stored.array("times_s"), from_zero(today.times_s)):

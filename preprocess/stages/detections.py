@@ -13,7 +13,6 @@ from smarthome.preprocess.detection.backends import Backend, backend_named, choo
 from smarthome.preprocess.detection.backends.given import GivenBoxes
 from smarthome.preprocess.detection.schema import CONFIDENT, Detections
 from smarthome.preprocess.detection.settings import DetectionSettings, DetectorOptions
-from smarthome.preprocess.detection.watching import needs_watching
 from smarthome.preprocess.io.errors import first_few
 from smarthome.preprocess.io.resources import Resources
 from smarthome.preprocess.io.sources import Source
@@ -109,13 +108,12 @@ class DetectionStage(Stage[DetectionSettings, Detections]):
             load_detections(Stored(stored_folder / record.shard, record.id)),
             decoding.survey(job.sources[0]),
         )
-        if not fit_video(stored, video) or needs_watching(stored):
+        if not fit_video(stored, video):
             return True
         if not isinstance(self.backend, GivenBoxes):
             return video.display.is_retouched
         today = self.backend.boxes_in(video, job.sources[1])
-        saw_other_pictures = video.display.is_retouched and len(stored.motion) > 0
-        return saw_other_pictures or not np.array_equal(today.candidates, stored.candidates)
+        return not np.array_equal(today.candidates, stored.candidates)
 
     def build(self, catalog: Catalog, folder: Path, options: BuildOptions, workers: int | None) -> None:
         recordings = catalog.with_video()

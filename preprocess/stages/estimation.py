@@ -11,6 +11,7 @@ from smarthome.preprocess.detection.backends import backend_named
 from smarthome.preprocess.detection.hints import TrackHints
 from smarthome.preprocess.detection.schema import Detections
 from smarthome.preprocess.detection.settings import DetectionSettings
+from smarthome.preprocess.detection.watching import watched
 from smarthome.preprocess.io.errors import log
 from smarthome.preprocess.io.resources import Resources
 from smarthome.preprocess.records import Header, Record
@@ -56,6 +57,10 @@ class Estimation:
         assert recording.video
         if detections is None and self.detection:
             detections = self.detection.prepare(recording)
+        if detections:
+            detections = watched(
+                detections, decoding.Footage(recording.video, detections.times_s, detections.frame_size)
+            )
         damage = Damage()
         skeleton = estimate_skeleton(
             decoding.read_frames(recording.video, damage=damage),

@@ -1,7 +1,8 @@
 """Decoding video as a stream of upright, timed frames, and learning their times without decoding."""
 
+from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 import av
@@ -12,6 +13,7 @@ from smarthome.data_manifests import SmarthomeError
 from smarthome.preprocess.io import limits
 from smarthome.preprocess.io.errors import errors_about
 from smarthome.preprocess.io.sources import Source
+from smarthome.preprocess.timing import frame_at
 
 from . import clock
 from .folders import FrameFolder
@@ -22,6 +24,7 @@ from .opening import OpenVideo, open_file
 from .packets import whole_frame_test
 
 _DRAFT = {"skip_loop_filter": "all"}
+_HELD_PIXELS = 80_000_000  # 120 MB of ordinary video: 260 frames of 640 x 480
 
 
 @dataclass(frozen=True)
@@ -72,14 +75,53 @@ def survey(source: Source) -> Survey:
     return (_skim_folder(source) if source.is_folder else _skim_file(source)) or survey_by_decoding(source)
 
 
-def survey_by_decoding(source: Source, see: Callable[[Frame], object] | None = None) -> Survey:
-    """It also finds damage that only a decoder notices. `see` is shown a draft of each frame."""
+def survey_by_decoding(source: Source) -> Survey:
+    """It also finds damage that only a decoder notices."""
     damage, times_s = Damage(), []
     for frame in read_frames(source, draft=True, damage=damage):
         times_s.append(frame.time_s)
-        if see:
-            see(frame)
     return Survey(np.array(times_s), frame._display, damage)
+
+
+class Footage:
+    """A surveyed video that may be looked at before its frames are used.
+
+    A short one is decoded once, and what was looked at waits in memory. A long one is decoded again for each look.
+    """
+
+    def __init__(self, source: Source, times_s: np.ndarray, size: np.ndarray) -> None:
+        self._source, self._times_s = source, times_s
+        self.is_short = len(times_s) * int(size[0]) * int(size[1]) <= _HELD_PIXELS
+        self.damage = Damage()  # whole once `frames` has ended
+        self._unread, self._held = read_frames(source, damage=self.damage), deque[Frame]()
+
+    def look(self) -> Iterator[Frame]:
+        """A frame for each of the survey's, with its number. One that is lost has the next picture in its place."""
+        count = 0
+        for frame in self._held_and_more() if self.is_short else read_frames(self._source, draft=True):
+            stop = frame_at(self._times_s, frame.time_s) + 1
+            yield from (self._numbered(frame, index) for index in range(count, stop))
+            count = stop
+        yield from (self._numbered(frame, index) for index in range(count, len(self._times_s)))
+
+    def frames(self) -> Iterator[Frame]:
+        """What `read_frames` gives. It can be had once, and no look can follow its first frame."""
+        while self._held:
+            yield self._held.popleft()
+        yield from self._unread
+
+    def _held_and_more(self) -> Iterator[Frame]:
+        place = 0
+        while True:
+            if place == len(self._held):
+                if (frame := next(self._unread, None)) is None:
+                    return
+                self._held.append(frame)
+            yield self._held[place]
+            place += 1
+
+    def _numbered(self, frame: Frame, index: int) -> Frame:
+        return frame if frame.index == index else replace(frame, index=index, time_s=float(self._times_s[index]))
 
 
 @cache

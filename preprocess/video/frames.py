@@ -1,7 +1,7 @@
 """A decoded picture, as a player shows it."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import av
 import cv2
@@ -79,20 +79,38 @@ class Frame:
         return self._display.size
 
     def rgb(self, region: Region | None = None) -> np.ndarray:
+        return self._converted("rgb24", region)
+
+    def rgba(self, region: Region | None = None) -> np.ndarray:
+        """The same with a fourth channel that means nothing. OpenCV resamples four twice as fast as three."""
+        return self._converted("rgba", region)
+
+    def _converted(self, format: str, region: Region | None) -> np.ndarray:
         display, (width, height) = self._display, self.size
         x0, y0, x1, y1 = region or (0, 0, width, height)
-        if (x1 - x0) * (y1 - y0) < width * height / 2 and self._is_plain() and width % 2 == height % 2 == 0:
+        if (x1 - x0) * (y1 - y0) < width * height / 2 and self.has_planes and width % 2 == height % 2 == 0:
             # Chroma covers pairs of pixels, so the part that is converted starts and ends on even ones.
             left, top, right, bottom = x0 & ~1, y0 & ~1, (x1 + 1) & ~1, (y1 + 1) & ~1
-            part = display.convert(self._part(left, top, right, bottom), "rgb24", (right - left, bottom - top))
+            part = display.convert(self._part(left, top, right, bottom), format, (right - left, bottom - top))
             return part[y0 - top : y1 - top, x0 - left : x1 - left]
-        return display.upright(display.convert(self._in_standard_range, "rgb24", display.shown_size))[y0:y1, x0:x1]
+        return display.upright(display.convert(self._in_standard_range, format, display.shown_size))[y0:y1, x0:x1]
+
+    def planes(self, region: Region) -> list[np.ndarray]:
+        """Y, U and V as they are stored, if it `has_planes`. U and V have half the size, so x0 and y0 must be even."""
+        x0, y0, x1, y1 = region
+        luma, *chroma = map(_pixels_of, self._picture.planes)
+        return [luma[y0:y1, x0:x1], *(plane[y0 // 2 : (y1 + 1) // 2, x0 // 2 : (x1 + 1) // 2] for plane in chroma)]
+
+    def rgb_from(self, planes: list[np.ndarray]) -> np.ndarray:
+        """From its `planes`, once they have been brought to one size."""
+        picture = self._picture
+        return cv2.transform(cv2.merge(planes), _to_rgb(picture.format.name, picture.colorspace, picture.color_range))
 
     def thumbnail(self, longer_side: int) -> np.ndarray:
         """Brightness only, averaged down by a whole factor."""
         display = self._display
         picture = self._in_standard_range
-        if self._is_plain():
+        if self.has_planes:
             grey = _pixels_of(picture.planes[0])
         else:
             grey = display.convert(picture, "gray", display.shown_size)
@@ -109,7 +127,9 @@ class Frame:
             return self._picture
         return tone_mapped(self._picture, self._display.converters.setdefault("hdr", VideoReformatter()))
 
-    def _is_plain(self) -> bool:
+    @property
+    def has_planes(self) -> bool:
+        """Whether it is stored as ordinary 4:2:0, and shown as it is stored."""
         picture = self._picture
         same_size = (picture.width, picture.height) == self._display.shown_size
         return self._display.as_stored and same_size and picture.format.name in _PLANAR_420 and not is_hdr(picture)
@@ -117,9 +137,24 @@ class Frame:
     def _part(self, left: int, top: int, right: int, bottom: int) -> av.VideoFrame:
         part = av.VideoFrame(right - left, bottom - top, self._picture.format.name)
         part.colorspace, part.color_range = self._picture.colorspace, self._picture.color_range
-        for target, plane, scale in zip(part.planes, self._picture.planes, (1, 2, 2)):
-            _pixels_of(target)[:] = _pixels_of(plane)[top // scale : bottom // scale, left // scale : right // scale]
+        for target, pixels in zip(part.planes, self.planes((left, top, right, bottom))):
+            _pixels_of(target)[:] = pixels
         return part
+
+
+@cache
+def _to_rgb(format: str, colorspace: int, color_range: int) -> np.ndarray:
+    """(3, 4), from Y, U, V and 1. It is fitted to FFmpeg's own conversion, so it has its standards and its rounding."""
+    side, random = 64, np.random.default_rng(0)
+    probe = av.VideoFrame(side, side, format)
+    probe.colorspace, probe.color_range = colorspace, color_range
+    luma, *chroma = map(_pixels_of, probe.planes)
+    luma[:] = random.integers(80, 176, luma.shape)  # colours that no standard clips
+    for plane in chroma:
+        plane[:] = random.integers(104, 152, plane.shape)
+    yuv = np.stack([luma, *(plane.repeat(2, 0).repeat(2, 1) for plane in chroma), np.ones_like(luma)], -1)
+    rgb = probe.reformat(format="rgb24", threads=1).to_ndarray()
+    return np.linalg.lstsq(yuv.reshape(-1, 4), rgb.reshape(-1, 3))[0].T.round(4).astype(np.float32)
 
 
 def _pixels_of(plane: VideoPlane) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+import cv2
 import numpy as np
 import simplejpeg
 
@@ -35,8 +36,7 @@ class Encoder:
 
 
 def _squared_error(image: np.ndarray, jpeg: bytes) -> float:
-    difference = np.subtract(image, simplejpeg.decode_jpeg(jpeg), dtype=np.float32).ravel()
-    return float(np.einsum("i,i->", difference, difference)) / difference.size
+    return cv2.norm(image, simplejpeg.decode_jpeg(jpeg), cv2.NORM_L2SQR) / image.size
 
 
 def decode_frames(

@@ -8,8 +8,9 @@ import numpy as np
 
 from smarthome.preprocess import open_shards
 from smarthome.preprocess.detection import keyframes
+from smarthome.preprocess.detection.watching import watched
 from smarthome.preprocess.io.sources import Source
-from smarthome.preprocess.video.decoding import read_frames
+from smarthome.preprocess.video.decoding import Footage, read_frames
 from smarthome.preprocess.video.encoding import write_video
 from tests.helpers import clip_list, prep
 
@@ -66,4 +67,8 @@ def imported(images, found):
     Path("boxes").mkdir(exist_ok=True)
     Path("boxes/a.json").write_text(json.dumps(keyed))
     prep("detect", *clip_list("label,video", "any,a.mp4"), "--boxes", "boxes")
-    return open_shards("shards/own/detections/imported")["a"].detections
+    return with_picture(open_shards("shards/own/detections/imported")["a"].detections, "a.mp4")
+
+
+def with_picture(detections, video):
+    return watched(detections, Footage(Source(Path(video)), detections.times_s, detections.frame_size))

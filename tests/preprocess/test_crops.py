@@ -10,6 +10,8 @@ from smarthome.preprocess.video import decoding
 from smarthome.preprocess.video.jpeg import Encoder
 from tests.helpers import block_clip, clip_list, content_of, prep, psnr
 
+from .footage import write
+
 WALK = [(10 + 4 * n, 30) for n in range(20)]
 
 
@@ -70,6 +72,15 @@ def test_crops_do_not_depend_on_the_label():
 def test_cutting_a_real_frame_matches_a_padded_canvas_and_an_area_resize(real, window, size):
     frame = next(decoding.read_frames(Source(real / "home_videos/s3_adl_19.mp4")))
     assert psnr(cut_square(frame, np.array(window), size), on_a_canvas(frame.rgb(), window, size)) > 41
+
+
+@pytest.mark.parametrize("colours", [{}, {"colorspace": 1}, {"color_range": 2}], ids=["BT.601", "BT.709", "full range"])
+def test_cutting_planes_gives_the_colours_of_the_whole_frame(colours):
+    image = cv2.resize(np.random.default_rng(0).integers(20, 235, (4, 5, 3), np.uint8), (160, 120))
+    frame = next(decoding.read_frames(write("a.mp4", [image], **colours)))
+    assert frame.has_planes
+    for window in ((31, 7, 138, 114), (-5, -20, 155, 140)):
+        assert psnr(cut_square(frame, np.array(window), 64), on_a_canvas(frame.rgb(), window, 64)) > 46
 
 
 def test_every_stored_frame_of_a_real_video_keeps_40_db(real):

@@ -1,20 +1,23 @@
 import pickle
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from smarthome.preprocess import open_shards
-from smarthome.preprocess.detection import boxes
-from smarthome.preprocess.detection.backends import given
+from smarthome.preprocess.detection import boxes, keyframes
+from smarthome.preprocess.detection.backends import networks
 from smarthome.preprocess.detection.linking import link
 from smarthome.preprocess.detection.presence import Presence
 from smarthome.preprocess.detection.tracking import actor_boxes, occupied_frames
-from smarthome.preprocess.detection.watching import needs_watching
+from smarthome.preprocess.detection.watching import PresenceLog, needs_watching
+from smarthome.preprocess.stages.crops import CropStage
 from smarthome.preprocess.stages.detections import DetectionStage
+from smarthome.preprocess.video.encoding import write_video
 from tests.helpers import clip_list, prep
 
-from .scenes import COAT, FALL, FPS, LYING, boxes_of, detected, film, find_upright, imported, standing
+from .scenes import COAT, FALL, FPS, LYING, boxes_of, detected, film, find_upright, imported, standing, with_picture
 from .test_tracking import actor, scene
 
 DOORWAY = [56, 30, 84, 100]
@@ -133,24 +136,37 @@ def test_hours_of_changing_light_lose_nobody_and_take_no_more_memory():
 
 def test_only_boxes_that_leave_a_doubt_for_a_while_need_the_picture():
     assert not needs_watching(scene(actor)) and not needs_watching(scene(lambda frame: None))
-    assert not needs_watching(scene(lambda frame: None if frame < 50 or 60 < frame < 80 else actor(frame)))
+    assert not needs_watching(scene(lambda frame: None if 60 < frame < 63 else actor(frame)))
     lost = scene(lambda frame: actor(frame) if frame < 50 else None)
     assert needs_watching(lost) and not needs_watching(replace(lost, lost=np.empty((0, 7), np.int32)))
 
 
-def test_repeating_detect_on_an_earlier_set_finds_the_fallen_person(monkeypatch):
-    people = alone(FALL + [LYING] * 60)
+def test_the_boxes_of_an_earlier_set_give_the_fallen_person_without_their_network(monkeypatch):
+    write_video(Path("a.mp4"), film(alone(FALL + [LYING] * 100)), FPS)
+    command = [*clip_list("id,label,video,start_s,end_s", "late,any,a.mp4,9,11"), "--detector", "ssd"]
     with monkeypatch.context() as patch:
-        patch.setattr(DetectionStage, "revision", 0)
-        patch.setattr(given.GivenBoxesWatch, "result", lambda watch: watch._detections)
-        assert not occupied_frames(imported(film(people), list(map(boxes_of, people))))[-1]
-    prep("detect", "--dataset", "own.csv", "--boxes", "boxes")
-    assert occupied_frames(open_shards("shards/own/detections/imported")["a"].detections).all()
+        for stage in (DetectionStage, CropStage):
+            patch.setattr(stage, "revision", 0)
+        patch.setattr(networks, "_load", lambda *_: find_upright)
+        patch.setattr(networks.Network, "start", lambda *_: None)
+        patch.setattr(keyframes, "_can_rest", lambda *_: False)
+        patch.setattr(PresenceLog, "added_to", lambda log, detections: detections)
+        prep("crops", *command)
+    assert open_shards("shards/own/crops/full")["late"].flags == ["no-person"]
+    stored = set(Path("shards/own/detections/ssd").glob("shard-*"))
+
+    for method in ("start", "load"):
+        monkeypatch.setattr(networks.Network, method, lambda *_: pytest.fail("the network was loaded"))
+    prep("detect", *command)
+    prep("crops", *command)
+    assert set(Path("shards/own/detections/ssd").glob("shard-*")) == stored
+    window = open_shards("shards/own/crops/full")["late"].windows[0]
+    assert boxes.share_inside(np.array(LYING), window) > 0.95 and boxes.side(window) < 80
 
 
 def test_real_people_stay_on_the_floor_where_their_boxes_end(real):
     folder = real / "home_videos"
     listed = clip_list("label,video", *(f"fall,{folder}/{name}.mp4" for name in ("s2_fall_13", "s3_fall_19")))
     prep("detect", *listed, "--boxes", folder / "boxes")
-    for clip in open_shards("shards/own/detections/imported").values():
-        assert occupied_frames(clip.detections)[10:].all()
+    for name, clip in open_shards("shards/own/detections/imported").items():
+        assert occupied_frames(with_picture(clip.detections, folder / f"{name}.mp4"))[10:].all()

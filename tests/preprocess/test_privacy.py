@@ -11,7 +11,7 @@ from smarthome.preprocess.crops.privacy import regions_to_hide
 from smarthome.preprocess.video.encoding import write_video
 from tests.helpers import clip_list, prep
 
-from .scenes import COAT, FALL, LYING, boxes_of, film, imported, standing
+from .scenes import COAT, FALL, LYING, boxes_of, film, imported, standing, with_picture
 from .test_tracking import FALLEN
 
 
@@ -112,8 +112,9 @@ def test_real_homes_are_seldom_hidden_whole_and_their_people_always(real, detect
     printed = prep("crops", *listed, *source, "--privacy", "blur", "--size", 32).stdout
     whole = 0
     for name, clip in open_shards(f"shards/own/detections/{detector}").items():
+        detections = with_picture(clip.detections, folder / f"{name}.mp4")
         for frame, found in json.loads((folder / f"boxes/{name}.json").read_text()).items():
-            mask = hidden_pixels(clip.detections, int(frame))
+            mask = hidden_pixels(detections, int(frame))
             whole += mask.all()
             for x, y, width, height in (box["rect"] for box in found[:1]):
                 assert is_hidden([x, y, x + width, y + height], mask), (name, frame)

@@ -10,9 +10,7 @@ from smarthome.preprocess.io.resources import Resources
 from smarthome.preprocess.io.sources import Source
 from smarthome.preprocess.video.decoding import Survey
 
-from .given import GivenBoxes
-
-_SPARE_FRAMES = 2  # decoders differ by this much in how many frames they get from a file
+from .given import SPARE_FRAMES, GivenBoxes
 
 
 class ImportedBoxes(GivenBoxes):
@@ -32,7 +30,7 @@ class ImportedBoxes(GivenBoxes):
         lost_so_far = np.searchsorted(video.damage.lost_s, video.times_s)
         if last + 1 - frames > lost_so_far[-1] / 2:  # it counts the lost frames too, as if made from a sound copy
             numbers += lost_so_far
-        if last >= frames + len(video.damage.lost_s) + _SPARE_FRAMES and not video.damage.is_cut_off:
+        if last >= frames + len(video.damage.lost_s) + SPARE_FRAMES and not video.damage.is_cut_off:
             raise SmarthomeError(f"has boxes up to frame {last}, but its video has {frames} frames")
         rows = np.concatenate([np.empty((0, 5)), *found.values()])
         scale = np.r_[np.tile(video.display.scale_for(rows[:, :4]), 2), 1]
