@@ -19,7 +19,7 @@ from .storage import Stored
 from .writer import ShardWriter, new_shard
 
 _BATCH_SOURCE_BYTES = 64 << 20
-_FIRST_BATCH_SHARE, _LAST_BATCH_SHARE = 1 / 3, 1 / 50  # of one worker's work
+_USUAL_BATCH, _LAST_BATCH = 1 / 6, 1 / 100  # of one worker's share of the work
 _SHARD_SECONDS = 120  # the most work that a kill can cost a worker, but for one long recording
 
 
@@ -61,16 +61,17 @@ class SetWriter(Protocol):
 
 
 def batches_of(jobs: list[Job], workers: int) -> list[list[Job]]:
-    """Large files and large batches first, and ever smaller ones after, so that the workers finish together."""
+    """Large files first, and ever smaller batches towards the end, so that the workers finish together."""
     sizes = [_source_bytes(job) for job in jobs]
     left = sum(sizes)
-    least = _LAST_BATCH_SHARE * left / workers
+    usual = min(_BATCH_SOURCE_BYTES, _USUAL_BATCH * left / workers)
+    least = _LAST_BATCH * left / workers if workers > 1 else usual
     batches: list[list[Job]] = []
     room = 0.0
     for size, job in sorted(zip(sizes, jobs), key=lambda pair: -pair[0]):
         if room <= 0:
             batches.append([])
-            room = min(_BATCH_SOURCE_BYTES, max(least, _FIRST_BATCH_SHARE * left / workers))
+            room = min(usual, max(least, left / workers / 2))
         batches[-1].append(job)
         room, left = room - size, left - size
     return batches

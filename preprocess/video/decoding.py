@@ -121,7 +121,8 @@ class Footage:
             place += 1
 
     def _numbered(self, frame: Frame, index: int) -> Frame:
-        return frame if frame.index == index else replace(frame, index=index, time_s=float(self._times_s[index]))
+        time_s = float(self._times_s[index])
+        return frame if (frame.index, frame.time_s) == (index, time_s) else replace(frame, index=index, time_s=time_s)
 
 
 @cache
