@@ -14,7 +14,7 @@ import click
 import msgspec
 
 from smarthome.data_manifests import DATASETS, LAYOUTS, SmarthomeError, UsageError
-from smarthome.preprocess.catalog.recordings import DATASET_FORMS, is_class_folders
+from smarthome.preprocess.catalog.recordings import DATASET_FORMS, DATASET_SUFFIXES, is_class_folders
 from smarthome.preprocess.io.resources import Resources
 from smarthome.preprocess.skeletons.settings import ReadingOptions
 from smarthome.preprocess.stages.workspace import Workspace
@@ -76,7 +76,7 @@ def option_group(parameter: str, kind: type, *options: Decorator) -> Decorator:
 
 
 def _known_dataset(_context: click.Context, _parameter: click.Parameter, value: str) -> str:
-    if value in DATASETS or value.lower().endswith((".csv", ".toml")) or is_class_folders(value):
+    if value in DATASETS or value.lower().endswith(DATASET_SUFFIXES) or is_class_folders(value):
         return value
     raise click.BadParameter(f"use {DATASET_FORMS}")
 
@@ -105,7 +105,9 @@ _READING_OPTIONS = {
     "source": click.option(
         "--source", metavar="v1.1|v1.2", help="The release of the skeletons, where there are several."
     ),
-    "layout": click.option("--layout", type=click.Choice(list(LAYOUTS)), help="The joints of .npy skeletons."),
+    "layout": click.option(
+        "--layout", type=click.Choice(list(LAYOUTS)), help="The joints of files that do not tell them."
+    ),
     "fps": click.option(
         "--fps",
         type=FiniteRange(0, min_open=True),

@@ -49,7 +49,7 @@ class Manifest(_Strict, frozen=True):
     protocols: dict[str, Protocol]
     class_numbers: list[int] = []  # of each class in ids and label files; 1, 2, 3... when empty
     class_counts: dict[str, int] = {}
-    layout: str = ""
+    layout: str = ""  # empty where the skeleton files tell it
     frame_rate: float | None = None  # of the skeleton files; None: their format's or their video's
     people: Annotated[int, msgspec.Meta(ge=1, le=8)] = 1
     skeleton_format: str = ""
@@ -58,6 +58,7 @@ class Manifest(_Strict, frozen=True):
     label_format: str = ""
     anchor_frames: list[int] = []
     unusable_lists: list[str] = []
+    left_out: dict[str, str] = {}  # what those files are that miss the pattern on purpose, by the end of their stem
 
     def match(self, stem: str) -> re.Match[str] | None:
         """The pattern's match of a file's name less its suffix: as it is written, or else in any case."""
@@ -88,7 +89,7 @@ def load_manifest(dataset: str) -> Manifest:
 
 
 def _inconsistency(manifest: Manifest, fields: set[str]) -> str | None:
-    if manifest.skeleton_suffixes and manifest.layout not in LAYOUTS:
+    if manifest.layout and manifest.skeleton_suffixes and manifest.layout not in LAYOUTS:
         return f"layout must be one of {', '.join(LAYOUTS)}"
     if manifest.frame_rate is not None and not 0 < manifest.frame_rate < math.inf:
         return f"frame_rate is {manifest.frame_rate}; it must be a number above 0"

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from smarthome.data_manifests import SmarthomeError
 from smarthome.preprocess.catalog.clip_list import clip_id_of
+from smarthome.preprocess.catalog.pose_files import clip_names, pose_files_in
 from smarthome.preprocess.catalog.recordings import SKELETON_SUFFIXES, Recording
 from smarthome.preprocess.io.sources import Source
 from smarthome.preprocess.video import containers
@@ -13,13 +14,15 @@ from smarthome.preprocess.video import containers
 
 def pair_files(paths: Sequence[Path], untrimmed: bool) -> dict[str, Recording]:
     """By the name that results give each: its clip id, or its path where several recordings have that id."""
+    kinds = {file: kind for path in paths for file, kind in _files_at(path).items()}
+    sources = {Path(str(file)): file for file in kinds}
     distinct: dict[tuple[str, Path], Path] = {}
-    for path in paths:
-        distinct.setdefault((clip_id_of(path.name), path.resolve()), path)
+    for file, clip_id in _clip_ids(kinds).items():
+        distinct.setdefault((clip_id, Path(str(file)).resolve()), Path(str(file)))
     by_id: dict[str, dict[str, list[Path]]] = defaultdict(lambda: {"video": [], "skeleton": []})
     for (clip_id, _), path in distinct.items():
-        by_id[clip_id][_kind_of(path)].append(path)
-        Source(path).stamp()  # refuses a missing file before any work is done
+        by_id[clip_id][kinds[sources[path]]].append(path)
+        sources[path].stamp()  # refuses a missing file before any work is done
     recordings = {}
     for clip_id, files in by_id.items():
         pairs = _pairs(files["video"], files["skeleton"])
@@ -27,11 +30,28 @@ def pair_files(paths: Sequence[Path], untrimmed: bool) -> dict[str, Recording]:
             recordings[clip_id if len(pairs) == 1 else str(video or skeleton)] = Recording(
                 clip_id,
                 clips=[],
-                skeleton=Source(skeleton) if skeleton else None,
-                video=Source(video) if video else None,
+                skeleton=sources[skeleton] if skeleton else None,
+                video=sources[video] if video else None,
                 untrimmed=untrimmed,
             )
     return recordings
+
+
+def _files_at(path: Path) -> dict[Source, str]:
+    """With their kinds. A folder or a zip may hold a pose estimator's files."""
+    found = dict.fromkeys(pose_files_in(path), "skeleton")
+    return found if found and not containers.is_video(path) else {Source(path): _kind_of(path)} | found
+
+
+def _clip_ids(kinds: dict[Source, str]) -> dict[Source, str]:
+    """An estimator's file goes with the video that it names or, if only these two are given, with that video."""
+    videos = dict.fromkeys(clip_id_of(file.name) for file, kind in kinds.items() if kind == "video")
+    ids = {}
+    for file in kinds:
+        names = clip_names(file)
+        fitting = [name for name in names if name in videos] or list(videos if names and len(kinds) == 2 else ())
+        ids[file] = [*fitting, *names, clip_id_of(file.name)][0]
+    return ids
 
 
 def _pairs(videos: list[Path], skeletons: list[Path]) -> list[tuple[Path | None, Path | None]]:

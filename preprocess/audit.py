@@ -24,6 +24,7 @@ _RECORDINGS_PER_TASK = 128
 class _Findings:
     unreadable: list[str] = field(default_factory=list)
     flags: dict[str, list[str]] = field(default_factory=dict)  # by clip
+    damaged: dict[str, int] = field(default_factory=dict)  # lost or spoiled frames, by clip
     provenances: dict[str, Provenance] = field(default_factory=dict)  # by clip
 
 
@@ -39,6 +40,7 @@ def audit(catalog: Catalog, workers: Workers, decode: bool = False) -> dict[str,
         for found in workers.map(partial(_inspect, stage, decode), tasks):
             findings.unreadable += found.unreadable
             findings.flags |= found.flags
+            findings.damaged |= found.damaged
             findings.provenances |= found.provenances
             progress.update()
 
@@ -80,6 +82,8 @@ def audit(catalog: Catalog, workers: Workers, decode: bool = False) -> dict[str,
         "only_labelled": catalog.only_labelled,
         "left_out": catalog.left_out,
         "unreadable": sorted(findings.unreadable),
+        "damaged": dict(sorted(findings.damaged.items())),
+        "decoded": decode,
         "empty": flagged.pop("empty", []),
         "implausible": dict(flagged),
         "notes": catalog.notes,
@@ -105,14 +109,14 @@ def _inspect(stage: SkeletonStage | None, decode: bool, recordings: list[Recordi
             findings.unreadable.append(str(error))
         try:
             if recording.video:
-                times_s, content = decoding.scan(recording.video)[0], recording.video.fingerprint().content
-                recording_digests.append(content)
-                for _ in decoding.read_frames(recording.video) if decode else ():
-                    pass
+                video = (decoding.survey_by_decoding if decode else decoding.survey)(recording.video)
+                recording_digests.append(recording.video.fingerprint().content)
                 for name, span in spans.items():
                     with errors_about(recording.video):
-                        frames_in(times_s, span)
-                    findings.flags[name] = sorted({*findings.flags.get(name, []), *overruns(times_s, span)})
+                        frames_in(video.times_s, span)
+                    findings.flags[name] = sorted({*findings.flags.get(name, []), *overruns(video.times_s, span)})
+                    if damaged := video.damage.frames_in(span):
+                        findings.damaged[name] = damaged
         except SmarthomeError as error:
             findings.unreadable.append(str(error))
     return findings

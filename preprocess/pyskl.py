@@ -50,7 +50,8 @@ def export_pyskl(clips: ShardSet[SkeletonClip], workspace: Workspace, path: Path
     if flat:
         _add_image_shapes(flat, workspace)
     with replacing(path) as partial, partial.open("wb") as file:
-        _ForAnyNumpy(file, protocol=4).dump({"split": dict(splits), "annotations": annotations})
+        layout = clips.header.settings["layout"]  # for reading it back; those tools ignore it
+        _ForAnyNumpy(file, protocol=4).dump({"split": dict(splits), "annotations": annotations, "layout": layout})
     names = path.with_suffix(".classes.txt")
     write_bytes(names, "".join(f"{name}\n" for name in classes).encode())
     return names

@@ -70,9 +70,7 @@ class Previewer:
         except SmarthomeError as error:
             log.warning(f"Showing only what is stored. {error}")
             return {}
-        return {
-            r.id: r for r in catalog.recordings if all(file.path.exists() for file in (r.skeleton, r.video) if file)
-        }
+        return {r.id: r for r in catalog.recordings if all(file.exists() for file in (r.skeleton, r.video) if file)}
 
     def choose(self, count: int, flagged: bool) -> list[str]:
         if flagged:

@@ -26,9 +26,8 @@ def describe_set(folder: Path) -> str:
         clips += len(record.clips)
         for clip in record.clips:
             facts = record.facts_of(clip.id)
-            damage = "1 frame" if facts.damaged_frames == 1 else f"{facts.damaged_frames:,} frames"
             for flag in facts.flags:
-                flagged[flag].append(f"{clip.id} ({damage})" if flag == "damaged" else clip.id)
+                flagged[flag].append(_with_frames(clip.id, facts.damaged_frames) if flag == "damaged" else clip.id)
     frames = sum(
         record.facts[record.id].frames if record.id in record.facts else sum(f.frames for f in record.facts.values())
         for record in contents.records
@@ -51,6 +50,10 @@ def describe_set(folder: Path) -> str:
             f"To purge them, repeat its {stage_named(header.stage).command.split()[0]} command with --overwrite"
         )
     return "\n".join(lines)
+
+
+def _with_frames(clip_id: str, count: int) -> str:
+    return f"{clip_id} (1 frame)" if count == 1 else f"{clip_id} ({count:,} frames)"
 
 
 def _settings(settings: dict[str, Any]) -> str:
@@ -99,6 +102,7 @@ def describe_audit(findings: dict[str, Any]) -> str:
     problems = {
         "without a video": findings["without_video"],
         "without a skeleton": findings["without_skeleton"],
+        f"damaged ({meanings['damaged']})": [_with_frames(*found) for found in findings["damaged"].items()],
         f"empty ({meanings['empty']})": findings["empty"],
         **{f"implausible ({meanings[flag]})": ids for flag, ids in findings["implausible"].items()},
     }
@@ -109,11 +113,19 @@ def describe_audit(findings: dict[str, Any]) -> str:
         lines.append(
             f"{len(findings['unreadable']):,} unreadable files:\n  " + first_few(findings["unreadable"], 20, "\n  ")
         )
+    if not lines:
+        lines = [
+            "Every file is readable, paired and plausible." if findings["skeletons"] else "Every video is readable."
+        ]
+    if findings["videos"] and not findings["decoded"]:
+        lines.append("Some damage shows only when a video is decoded: --decode looks for it.")
+    if not findings["skeletons"]:
+        lines.append("There are no skeleton files, so `skeletons` will estimate them from the videos.")
     return "\n\n".join(
         [
             "{}: {clips:,} clips, {skeletons:,} skeleton files, {videos:,} videos".format(title, **findings),
             "\n".join([aligned(protocols), *leaks]),
             aligned([["class", "clips"], *classes]),
-            "\n".join(lines) or "Every file is readable, paired and plausible.",
+            "\n".join(lines),
         ]
     )

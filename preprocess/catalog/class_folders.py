@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from smarthome.data_manifests import SmarthomeError
@@ -14,6 +14,7 @@ from smarthome.preprocess.video import containers
 
 from .clip_list import PART_NAMES, clip_id_of, unified_spellings
 from .manifest_scan import holds_boxes
+from .pose_files import clip_names
 from .protocols import hold_out_clips
 from .recordings import SKELETON_SUFFIXES, SYNTHETIC_MARKER, Catalog, Recording, dataset_name
 
@@ -33,10 +34,11 @@ class _File:
     part: str  # empty without folders for the parts
     label: str
     place: str  # its path below the dataset's folder
+    clip_place: Path  # its folder and its clip's name; for an estimator's file, those of its video
 
     @property
     def stem(self) -> str:
-        return self.source.name if self.source.is_folder else clip_id_of(self.source.name)
+        return self.clip_place.name
 
 
 def read_class_folders(folder: Path) -> Catalog:
@@ -50,7 +52,7 @@ def read_class_folders(folder: Path) -> Catalog:
                 "or name a download with --dataset NAME --data FOLDER"
             )
         labels = unified_spellings([file.label for file in files], "folder", notes)
-        clips = _paired(files, labels)
+        clips = _paired(_named_as_their_videos(files), labels)
     if others:
         notes.append(f"Left out {len(others):,} files that are not clips in a class's folder: {first_few(others)}")
 
@@ -100,7 +102,8 @@ def _find(folder: Path) -> tuple[list[_File], list[str]]:
         is_video = source.is_folder or containers.is_video(Path(root, path))
         in_class = folders and part is not None and not folders[0].lower().endswith(".zip")
         if in_class and (is_video or _holds_skeleton(source)):
-            files.append(_File(source, is_video, part or "", folders[0], path.as_posix()))
+            clip_place = path if source.is_folder else path.with_name(clip_id_of(source.name))
+            files.append(_File(source, is_video, part or "", folders[0], path.as_posix(), clip_place))
         elif source.name not in (RATE_FILE, SYNTHETIC_MARKER):
             others.append(path.as_posix())
     return files, others
@@ -133,6 +136,30 @@ def _holds_skeleton(source: Source) -> bool:
         return re.match(rb"\W*[\d\s.,eE+-]*$", content.read(64)) is not None
 
 
+def _named_as_their_videos(files: list[_File]) -> list[_File]:
+    """Estimators name a file for the video or not at all, and often put it in a folder of its own."""
+    by_place, by_name, by_folder = {}, defaultdict(list), defaultdict(list)
+    for video in (file for file in files if file.is_video):
+        by_place[video.clip_place] = video
+        by_name[video.part, video.label, video.stem].append(video)
+        by_folder[video.clip_place.parent].append(video)
+    file_counts = Counter(file.clip_place.parent for file in files)
+
+    def named(file: _File) -> _File:
+        if file.is_video or not (names := clip_names(file.source)):
+            return file
+        folder = file.clip_place.parent
+        candidates = [by_place.get(near / name) for near in (folder, folder.parent) for name in names]
+        namesakes = (by_name[file.part, file.label, name] for name in names)
+        candidates += [videos[0] for videos in namesakes if len(videos) == 1]
+        if file_counts[folder] == 2 and folder.name != file.label:
+            candidates += by_folder[folder]
+        video = next(filter(None, candidates), None)
+        return replace(file, clip_place=video.clip_place if video else folder / names[0])
+
+    return list(map(named, files))
+
+
 def _paired(files: list[_File], labels: dict[str, str]) -> dict[str, list[_File]]:
     """A clip's video and skeleton, by the clip's path. Within a class they pair by name, or else by folder too."""
     namesakes = defaultdict(list)
@@ -143,7 +170,7 @@ def _paired(files: list[_File], labels: dict[str, str]) -> dict[str, list[_File]
         is_one_clip = len({file.is_video for file in group}) == len(group)
         for file in group:
             leading = group[0] if is_one_clip else file
-            clips[Path(leading.place).with_name(file.stem).as_posix()].append(file)
+            clips[leading.clip_place.as_posix()].append(file)
     for pair in clips.values():
         if len({file.is_video for file in pair}) < len(pair):
             raise SmarthomeError(f"{first_few(file.place for file in pair)} are one clip; rename or remove one")

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from smarthome.data_manifests import SmarthomeError
@@ -14,6 +15,7 @@ from smarthome.preprocess.io.tables import Table, column_key, label_key, read_ta
 from smarthome.preprocess.records import PARTS, ClipInfo, DatasetInfo, ProtocolInfo, digest
 from smarthome.preprocess.timing import WHOLE, Span
 
+from .pose_files import skeleton_at
 from .protocols import hold_out_subjects
 from .recordings import SYNTHETIC_MARKER, Catalog, Recording, listing_of, number_or_text
 from .spans import parse_span
@@ -29,7 +31,7 @@ PART_NAMES = {part: part for part in PARTS} | {
 
 def clip_id_of(file_name: str) -> str:
     """The stem, less the suffix by which datasets tell a clip's video from its skeleton."""
-    return re.sub(r"(?<=.)_(pose3d|color|skeleton|rgb)$", "", Path(file_name).stem)
+    return re.sub(r"(?<=.)_(pose3d|color|skeleton|rgb|\*_keypoints)$", "", Path(file_name).stem)
 
 
 @dataclass(frozen=True)
@@ -156,6 +158,7 @@ def _recordings(rows: list[_Row], folder: Path) -> tuple[list[Recording], dict[s
     held_out = hold_out_subjects(subject for subject in subjects.values() if subject is not None)
     recordings: dict[str, Recording] = {}
     lines: dict[str, int] = {}
+    find_skeleton = cache(skeleton_at)  # every segment of a recording names the same folder
     for row in rows:
         start, end = row.span
         suffix = f"@{start or 0:.10g}-{'end' if end is None else f'{end:.10g}'}" if row.is_segment else ""
@@ -167,7 +170,8 @@ def _recordings(rows: list[_Row], folder: Path) -> tuple[list[Recording], dict[s
         parts = {name: part for name, part in parts.items() if not protocols[name].unavailable}
         clip = ClipInfo(clip_id, row.cells["label"], subject, number_or_text(row.cells["camera"]), start, end, parts)
         name = names[row.file] if row.is_segment else clip_id
-        skeleton, video = (Source(file) if file else None for file in (row.skeleton, row.video))
+        video = Source(row.video) if row.video else None
+        skeleton = find_skeleton(row.skeleton, (row.file.stem,)) if row.skeleton else None
         recording = recordings.setdefault(name, Recording(name, [], skeleton, video, row.is_segment, dict(parts)))
         if (recording.skeleton, recording.video, recording.untrimmed) != (skeleton, video, row.is_segment):
             raise SmarthomeError(

@@ -10,6 +10,7 @@ from smarthome.preprocess.io.sources import ZIP_ERRORS, Source, find_files, only
 from smarthome.preprocess.io.tables import label_key
 from smarthome.preprocess.records import ClipInfo, DatasetInfo, ProtocolInfo
 
+from .pose_files import clip_names
 from .protocols import Fields, apply_rules, read_list_file
 from .recordings import SYNTHETIC_MARKER, Catalog, Recording, listing_of, number_or_text
 from .segment_labels import LABEL_FORMATS, UTKINECT_LABELS, Segment, holds_labels
@@ -125,7 +126,7 @@ def _skeleton_files(manifest: Manifest, files: list[Source]) -> list[Source]:
 
 def holds_boxes(file: Source) -> bool:
     """Box files are named exactly as Smarthome's v1.1 skeletons, but their keys are frame numbers."""
-    if not file.name.lower().endswith(".json"):
+    if file.is_series or not file.name.lower().endswith(".json"):
         return False
     with errors_about(file, *ZIP_ERRORS), file.open() as content:
         return re.match(rb'\W*\{\s*("\d+"|\})', content.read(64)) is not None
@@ -134,12 +135,18 @@ def holds_boxes(file: Source) -> bool:
 def _match(manifest: Manifest, files: list[Source], suffixes: list[str], fields: dict[str, Fields]) -> Found:
     found = defaultdict(list)
     for file in files:
-        for suffix in suffixes:
-            if file.name.lower().endswith(suffix.lower()) and (match := manifest.match(file.name[: -len(suffix)])):
-                name = match.groupdict().get("id") or match.group()
-                fields[name] = {k: v if k == "label" else number_or_text(v) for k, v in match.groupdict().items()}
-                found[name].append(file)
+        matches = filter(None, map(manifest.match, _stems(file, suffixes)))
+        for match in list(matches)[: 1 if clip_names(file) else None]:
+            name = match.groupdict().get("id") or match.group()
+            fields[name] = {k: v if k == "label" else number_or_text(v) for k, v in match.groupdict().items()}
+            found[name].append(file)
     return found
+
+
+def _stems(file: Source, suffixes: list[str]) -> list[str]:
+    """Its name less each suffix that it has. An estimator's file also goes by the names that its clip may have."""
+    stems = [file.name[: -len(suffix)] for suffix in suffixes if file.name.lower().endswith(suffix.lower())]
+    return clip_names(file) + ([] if file.is_series else stems) if stems else []
 
 
 def _announce_unused(
@@ -150,15 +157,18 @@ def _announce_unused(
     lists = [*manifest.unusable_lists, *(protocol.list_file for protocol in manifest.protocols.values())]
     expected = {name.lower() for name in [*lists, UTKINECT_LABELS, SYNTHETIC_MARKER]}
     used = {file for found in matched for copies in found.values() for file in copies}
-    misnamed, other_kinds = [], []
+    misnamed, other_kinds, unwanted = [], [], defaultdict(list)
     for file in files:
-        stems = [file.name[: -len(suffix)] for suffix in suffixes if file.name.lower().endswith(suffix.lower())]
+        stems = _stems(file, suffixes)
         if not stems or file in used or file.name.lower() in expected:
             continue
-        if not any(map(manifest.match, stems)):
+        if what := next((what for end, what in manifest.left_out.items() if stems[0].endswith(end)), None):
+            unwanted[what].append(file.name)
+        elif not any(map(manifest.match, stems)):
             misnamed.append(file.name)
         elif not (manifest.label_format and holds_labels(manifest, file)):
             other_kinds.append(file)
+    notes += [f"Left out {len(names):,} {what}: {first_few(names)}" for what, names in unwanted.items()]
     if misnamed:
         notes.append(f"Left out {len(misnamed):,} files that do not match {manifest.pattern}: {first_few(misnamed)}")
     if other_kinds:

@@ -10,7 +10,11 @@ from smarthome.preprocess.io.sources import Source
 from smarthome.preprocess.records import ClipInfo, DatasetInfo
 
 SYNTHETIC_MARKER = "SYNTHETIC.txt"
-DATASET_FORMS = f"{', '.join(DATASETS)}, a .csv clip list, a .toml manifest, or a folder with a folder for each class"
+DATASET_FORMS = (
+    f"{', '.join(DATASETS)}, a .csv clip list, a .toml manifest, a .pkl of PYSKL annotations, "
+    "or a folder with a folder for each class"
+)
+DATASET_SUFFIXES = (".csv", ".toml", ".pkl")
 SKELETON_SUFFIXES = (".json", ".skeleton", ".txt", ".mat", ".npy")
 
 
@@ -50,16 +54,20 @@ def is_clip_list(dataset: str) -> bool:
     return dataset.lower().endswith(".csv")
 
 
+def is_annotation_file(dataset: str) -> bool:
+    return dataset.lower().endswith(".pkl")
+
+
 def is_class_folders(dataset: str) -> bool:
     """A path counts even if the folder is not there, since shards often travel without their sources."""
-    if dataset in DATASETS or dataset.lower().endswith((".csv", ".toml")) or Path(dataset).is_file():
+    if dataset in DATASETS or dataset.lower().endswith(DATASET_SUFFIXES) or Path(dataset).is_file():
         return False
     return Path(dataset).is_dir() or "/" in dataset or os.sep in dataset
 
 
 def dataset_name(dataset: str) -> str:
     """The name under which `--dataset` is stored."""
-    if is_clip_list(dataset):
+    if is_clip_list(dataset) or is_annotation_file(dataset):
         return Path(dataset).stem
     if is_class_folders(dataset):
         return Path(os.path.normpath(Path(dataset).absolute())).name

@@ -7,8 +7,9 @@ from smarthome.data_manifests import LAYOUTS, Layout, SmarthomeError
 from smarthome.preprocess.detection import boxes
 from smarthome.preprocess.detection.schema import CONFIDENT, Detections
 from smarthome.preprocess.io.sources import Source
-from smarthome.preprocess.skeletons.readers import read_skeleton
+from smarthome.preprocess.skeletons.clock import read_for_video
 from smarthome.preprocess.skeletons.schema import Skeleton, landmark
+from smarthome.preprocess.video.decoding import read_display
 
 from .squares import GREY
 
@@ -76,12 +77,14 @@ def hide(crop: np.ndarray, window: np.ndarray, regions: np.ndarray, mode: str) -
         crop[y0:y1, x0:x1] = cover[y0:y1, x0:x1]
 
 
-def read_figures(source: Source | None, layout: str) -> tuple[Skeleton, Layout]:
+def read_figures(source: Source | None, layout: str, video: Source, times_s: np.ndarray) -> tuple[Skeleton, Layout]:
     """The 2D joints that `--privacy avatar` draws."""
     if source is None:
         raise SmarthomeError("has no skeleton file, which --privacy avatar draws from")
-    skeleton, format = read_skeleton(source)
-    joints = LAYOUTS.get(format.layout or layout)
+    reading = read_for_video(source, times_s, read_display(video))
+    skeleton, joints = reading.skeleton, LAYOUTS.get(reading.layout or layout)
+    if skeleton.joints_px is not None and not skeleton.present.any():
+        return skeleton, LAYOUTS["coco17"]  # nobody is drawn, so any layout will do
     if skeleton.joints_px is None or joints is None or len(joints.joints) != skeleton.joints.shape[2]:
         raise SmarthomeError(f"{source}: --privacy avatar needs 2D joints, and their --layout if the file has none")
     return skeleton, joints

@@ -1,10 +1,12 @@
-"""Input files, loose or inside a zip, and folders of frames: finding, reading and fingerprinting them."""
+"""Input files, loose or in a zip, folders of frames and series of files: finding, reading and fingerprinting them."""
 
 import os
 import re
 import zipfile
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -19,6 +21,10 @@ from .errors import errors_about, first_few
 ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError)
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
 RATE_FILE = "fps.txt"
+# OpenPose writes a file for each frame. A video's files are one source, named as in walk_*_keypoints.json.
+SERIES_END = "*_keypoints.json"
+_FRAME_END = re.compile(r"[0-9]+_keypoints\.json$")
+START_BYTES = 256  # enough to tell what a file is
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,16 +43,40 @@ class Source:
     def is_folder(self) -> bool:
         return not self.member and self.path.is_dir()
 
+    @property
+    def is_series(self) -> bool:
+        return self.name.endswith(SERIES_END)
+
+    def exists(self) -> bool:
+        return (self.path.parent if self.is_series and not self.member else self.path).exists()
+
+    def series_files(self) -> list["Source"]:
+        """In natural order."""
+        holder = self.path if self.member else self.path.parent
+        with errors_about(self, *ZIP_ERRORS):
+            names = _series_in(holder, holder.stat().st_mtime_ns).get(self.member or self.name)
+            if not names:
+                raise SmarthomeError("no such files")
+        return [Source(holder, name) if self.member else Source(holder / name) for name in names]
+
     def stamp(self) -> tuple[int, int]:
         """Size and modification time: enough to tell, without reading, that a file has not changed."""
         with errors_about(self, *ZIP_ERRORS):
             if self.is_folder:
-                return _folder_stamp(self.path)
+                return _joint_stamp([Source(path) for path in _files_of_video(self.path)])
+            if self.is_series:
+                return _joint_stamp(self.series_files())
             status = self.path.stat()
             return self._archive().getinfo(self.member).file_size if self.member else status.st_size, status.st_mtime_ns
 
     def open(self) -> IO[bytes]:
         return self._archive().open(self.member) if self.member else self.path.open("rb")
+
+    def start(self) -> bytes:
+        """Its first bytes; none if it cannot be read, which whatever reads it whole will report."""
+        with suppress(OSError, *ZIP_ERRORS), self.open() as file:
+            return file.read(START_BYTES)
+        return b""
 
     def read(self) -> bytes:
         with errors_about(self, *ZIP_ERRORS):
@@ -60,6 +90,9 @@ class Source:
 
     def fingerprint(self) -> Fingerprint:
         size, modified_ns = self.stamp()
+        if self.is_series:
+            parts = [(os.fsencode(file.name), file.fingerprint().crc32) for file in self.series_files()]
+            return Fingerprint(self.name, size, modified_ns, int(digest(parts)[:8], 16))
         if self.member:
             return Fingerprint(self.name, size, modified_ns, self._archive().getinfo(self.member).CRC)
         crc = 0
@@ -108,15 +141,51 @@ def _files_of_video(folder: Path) -> list[Path]:
     return [*frame_files(folder), *filter(None, [rate_file(folder)])]
 
 
-def _folder_stamp(folder: Path) -> tuple[int, int]:
+def _joint_stamp(files: list[Source]) -> tuple[int, int]:
     """A folder's own time misses a frame that is rewritten in place, so a digest of its files' stands in for it."""
-    statuses = [(os.fsencode(path.name), path.stat()) for path in _files_of_video(folder)]
-    stamps = [(name, status.st_size, status.st_mtime_ns) for name, status in statuses]
+    stamps = [(os.fsencode(file.name), *file.stamp()) for file in files]
     return sum(size for _, size, _ in stamps), int(digest(stamps)[:15], 16)
 
 
+@lru_cache(maxsize=8)
+def _series_in(holder: Path, _modified_ns: int) -> dict[str, list[str]]:
+    """The files of each series in a folder or a zip. Kept, since one folder may hold thousands of series."""
+    names = [path.name for path in holder.iterdir()] if holder.is_dir() else Source(holder)._archive().namelist()
+    series = defaultdict(list)
+    for name in sorted(filter(_FRAME_END.search, names), key=_natural_order):
+        series[_FRAME_END.sub(SERIES_END, name)].append(name)
+    return dict(series)
+
+
+def series_of(file: Source) -> Source | None:
+    """The series that it is, or is a frame of. Other tools name a whole clip's file alike."""
+    if file.is_series:
+        return file
+    if not _FRAME_END.search(file.name):
+        return None
+    if not re.search(r"[0-9]{12}_keypoints", file.name) and not re.match(rb'\W*("version"|"people")', file.start()):
+        return None
+    if file.member:
+        return Source(file.path, _FRAME_END.sub(SERIES_END, file.member))
+    return Source(file.path.with_name(_FRAME_END.sub(SERIES_END, file.name)))
+
+
 def find_files(root: Path, damaged: list[str] | None = None) -> Iterator[Source]:
-    """Every file below `root`, those in zips too, in a fixed order. A damaged zip is an error, or goes on the list."""
+    """Every file below `root`, those in zips too, in a fixed order. A damaged zip is an error, or goes on the list.
+
+    A series stands in for its files.
+    """
+    seen: set[str] = set()
+    for file in _every_file(root, damaged):
+        if not _FRAME_END.search(file.name):
+            yield file
+        elif _FRAME_END.sub(SERIES_END, str(file)) not in seen:
+            series = series_of(file)
+            seen.update([str(series)] if series else [])
+            yield series or file
+
+
+def _every_file(root: Path, damaged: list[str] | None) -> Iterator[Source]:
     if not root.exists():
         raise SmarthomeError(f"{root}: no such folder. Name the download with --data or $SMARTHOME_DATA")
     for path in [root] if root.is_file() else _walk(root, set()):

@@ -1,19 +1,30 @@
 """When a skeleton file's frames were taken. Whatever reads a file by time goes through this rule."""
 
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from smarthome.data_manifests import SmarthomeError
+from smarthome.preprocess.catalog.pose_files import is_pose_json
 from smarthome.preprocess.catalog.recordings import Recording
 from smarthome.preprocess.io.sources import Source
 from smarthome.preprocess.timing import duration_s, from_zero
 
-from .readers import ASSUMED_FPS, FORMATS, Format, read_skeleton
+from .readers import ASSUMED_FPS, FORMATS, Format, in_pixels_of, read_file, read_skeleton
+from .readers.poses import Reading
 from .schema import Skeleton
 from .settings import SkeletonSettings
 
-NO_CLOCK = "a .npy file has no clock, which segments and timelines need. Pass --fps, or give its video too"
+if TYPE_CHECKING:
+    from smarthome.preprocess.video.frames import Display
+
+NO_CLOCK = "this file has no clock, which segments and timelines need. Pass --fps, or give its video too"
+OTHER_LENGTH = {
+    "other-length": "the file has more or fewer frames than its video; its frame n was taken as the video's frame n, "
+    "so pass --fps if it was made at another rate"
+}
+_MISCOUNTED_FRAMES = 2  # decoders differ on a video's last frames
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,7 +33,7 @@ class Clock:
 
     1. The rate stated for this file: --fps, its manifest's, or the one that files of its format were prepared with.
     2. Its format's. Segments and timelines put the video first, if there is one, since it is cut at the same times.
-    3. Its video's.
+    3. Its video's. A file that numbers its frames is never stretched: its frame n is the video's frame n.
     4. The rate that the user gave at preparation.
     5. For a whole clip, 30 frames a second.
     """
@@ -38,20 +49,28 @@ class Clock:
         return cls(fps=fps, prepared_fps=settings.frame_rate, prepared_formats=formats)
 
     def video_for(self, recording: Recording) -> Source | None:
-        """The video that may give the recording's skeleton its times."""
-        return recording.video if not self.fps and (recording.untrimmed or _is_npy(recording)) else None
+        """The video that may give the recording's skeleton its times, or the size of its picture."""
+        if recording.video and _lacks_clock(recording):
+            return recording.video if not self.fps or recording.video.exists() else None
+        return recording.video if recording.untrimmed and not self.fps else None
 
     def require_known(self, recording: Recording) -> None:
-        if recording.untrimmed and _is_npy(recording) and not (self.fps or recording.video or self._users_fps):
+        if recording.untrimmed and not (self.fps or recording.video or self._users_fps) and _lacks_clock(recording):
             raise SmarthomeError(f"{recording.skeleton}: {NO_CLOCK}")
 
-    def read(self, recording: Recording, format_name: str = "") -> tuple[Skeleton, Format]:
+    def read(self, recording: Recording, format_name: str = "") -> tuple[Skeleton, Format, list[str]]:
+        """The skeleton on this clock, its format and its flags."""
         assert recording.skeleton
-        skeleton, format = read_skeleton(recording.skeleton, format_name, self.fps)
+        skeleton, format = read_skeleton(recording.skeleton, format_name, self.fps, recording.video)
         if self.fps:
-            return skeleton, format
+            return skeleton, format, []
+        if format.numbers_frames and recording.video:
+            video_times_s = from_zero(_times_of(recording.video))
+            surplus = len(skeleton.times_s) - len(video_times_s)
+            differs = (surplus if format.omits_empty_frames else abs(surplus)) > _MISCOUNTED_FRAMES
+            return skeleton.on_frames(video_times_s), format, list(OTHER_LENGTH) if differs else []
         frame_numbers = np.round(skeleton.times_s * (format.frame_rate or ASSUMED_FPS))
-        return replace(skeleton, times_s=self._times_s(frame_numbers, format, recording)), format
+        return replace(skeleton, times_s=self._times_s(frame_numbers, format, recording)), format, []
 
     def _times_s(self, numbers: np.ndarray, format: Format, recording: Recording) -> np.ndarray:
         if format.frame_rate and self.prepared_fps and format in map(FORMATS.get, self.prepared_formats):
@@ -70,18 +89,30 @@ class Clock:
         return None if self.prepared_fps in usual else self.prepared_fps
 
 
-def _is_npy(recording: Recording) -> bool:
-    return str(recording.skeleton).lower().endswith(".npy")
+def _lacks_clock(recording: Recording) -> bool:
+    file = recording.skeleton
+    return file is not None and (file.name.lower().endswith(".npy") or is_pose_json(file))
+
+
+def _times_of(video: Source) -> np.ndarray:
+    from smarthome.preprocess.video.decoding import scan  # it would slow the start of every worker
+
+    return scan(video)[0]
 
 
 def _on_video_time(numbers: np.ndarray, video: Source) -> np.ndarray:
     """With a pose for each frame, the video's own timestamps; otherwise stretched to the video's length."""
-    from smarthome.preprocess.video.decoding import scan  # it would slow the start of every worker
-
-    video_times_s = scan(video)[0]
+    video_times_s = _times_of(video)
     if len(video_times_s) == len(numbers):
         return from_zero(video_times_s)
     return from_zero(numbers) * duration_s(video_times_s) / (duration_s(numbers) or 1)
+
+
+def read_for_video(file: Source, video_times_s: np.ndarray, display: "Display") -> Reading:
+    """A file's 2D joints in the pixels of a video's frames. One that numbers its frames gets a pose for each."""
+    reading, format = read_file(file)
+    reading = in_pixels_of(display, reading)
+    return replace(reading, skeleton=reading.skeleton.on_frames(video_times_s)) if format.numbers_frames else reading
 
 
 def poses_shown(pose_count: int, video_times_s: np.ndarray) -> np.ndarray:

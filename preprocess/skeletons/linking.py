@@ -59,16 +59,22 @@ def _mean(values: np.ndarray, axis: int) -> np.ndarray:
         return np.nansum(values, axis) / np.isfinite(values).sum(axis)
 
 
-def _size(poses: np.ndarray) -> np.ndarray:
+def body_sizes(poses: np.ndarray) -> np.ndarray:
     return np.maximum((np.fmax.reduce(poses, -2) - np.fmin.reduce(poses, -2)).max(-1), 1e-6)
 
 
-def _distances(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+def movement_of(poses: np.ndarray) -> float:
+    """How far one person's joints stray from their mean places, in body sizes."""
+    strayed = np.linalg.norm(poses - _mean(poses, 0), axis=-1).ravel()
+    return float(np.nan_to_num(_mean(strayed, 0)) / body_sizes(poses).mean())
+
+
+def distances_between(before: np.ndarray, after: np.ndarray) -> np.ndarray:
     """(..., slots before, slots after). Poses with no observed joint in common are compared by their centres."""
     a, b = before[..., :, None, :, :], after[..., None, :, :, :]
     by_joints = _mean(np.linalg.norm(a - b, axis=-1), -1)
     by_centres = np.linalg.norm(_mean(a, -2) - _mean(b, -2), axis=-1)
-    distances = np.where(np.isnan(by_joints), by_centres, by_joints) / np.fmax(_size(a), _size(b))
+    distances = np.where(np.isnan(by_joints), by_centres, by_joints) / np.fmax(body_sizes(a), body_sizes(b))
     return np.fmin(distances, _FAR)  # an empty slot is far from everything
 
 
@@ -79,7 +85,7 @@ def _compare_neighbours(joints: np.ndarray, confidence: np.ndarray, frames: np.n
     for start in range(0, len(frames) - 1, step):
         block = frames[start : start + step + 1]
         poses, present = _observed(joints[block], confidence[block]), np.asarray(confidence[block].any(-1))
-        distances = _distances(poses[:-1], poses[1:])
+        distances = distances_between(poses[:-1], poses[1:])
         own = distances.diagonal(axis1=1, axis2=2)
         others = np.where(np.eye(slots, dtype=bool), np.inf, distances)
         nearest_other = others.min(1)  # by slot of the later frame
@@ -107,7 +113,7 @@ def _match(
     last, unseen = poses_at(last_seen), frame - last_seen
     velocity = np.nan_to_num(_mean(last - poses_at(np.maximum(last_seen - 1, 0)), -2))
     expected = last + (velocity * (unseen <= 2)[:, None] * unseen[:, None])[:, None]
-    costs = _distances(expected, _observed(joints[frame], confidence[frame]))
+    costs = distances_between(expected, _observed(joints[frame], confidence[frame]))
     costs += 0.2 * np.minimum((unseen[:, None] - 1) / _RECENT_FRAMES, 1)
     costs[last_seen < 0] = _STRANGER
     costs[:, ~confidence[frame].any(-1)] = 2 * _FAR  # empty slots go to whoever is left
@@ -129,7 +135,5 @@ def _ranking(joints: np.ndarray, confidence: np.ndarray, order: np.ndarray, pres
         elif len(seen):
             some = seen[:: len(seen) // 1000 + 1]
             poses = _observed(joints[some, slots[some]], confidence[some, slots[some]])
-            size = _size(poses).mean()
-            movement = np.nan_to_num(_mean(np.linalg.norm(poses - _mean(poses, 0), axis=-1).ravel(), 0)) / size
-            prominence[person] = len(seen) * np.sqrt(size) * (1 + min(movement / 0.1, 1))
+            prominence[person] = len(seen) * np.sqrt(body_sizes(poses).mean()) * (1 + min(movement_of(poses) / 0.1, 1))
     return np.argsort(-prominence, kind="stable")

@@ -27,6 +27,7 @@ class SkeletonRecording:
     raw: Skeleton  # in the set's layout, but not yet normalised
     centre: bool  # whether it is in the sensor's space, and so is moved to the origin
     damaged_frames_in: Callable[[Span], int] | None = None  # of the video that it was estimated from
+    file_flags: Sequence[str] = ()
 
     @property
     def times_s(self) -> np.ndarray:
@@ -49,7 +50,7 @@ class SkeletonRecording:
         with errors_about(self.source):
             skeleton = self.raw.cut(span)
         damaged = self.damaged_frames_in(span) if self.damaged_frames_in else 0
-        flags = ["damaged"] if damaged else []
+        flags = [*self.file_flags, *["damaged"] * bool(damaged)]
         if not skeleton.present.any():
             return Facts(len(skeleton.times_s), flags=["empty", *flags], damaged_frames=damaged)
         flags += implausibilities(skeleton, LAYOUTS[self.settings.layout]) + overruns(self.times_s, span)

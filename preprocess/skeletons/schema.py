@@ -39,6 +39,15 @@ class Skeleton:
         arrays = {name: array[frames][:, persons] for name, array in self.arrays().items() if name != "times_s"}
         return Skeleton(from_zero(self.times_s[frames]), **arrays)
 
+    def on_frames(self, times_s: np.ndarray) -> "Skeleton":
+        """Its frame n at the nth of these times. Later frames are dropped; past its last, nobody is there."""
+
+        def fitted(name: str, array: np.ndarray) -> np.ndarray:
+            padding = [(0, max(len(times_s) - len(array), 0))] + [(0, 0)] * (array.ndim - 1)
+            return np.pad(array[: len(times_s)], padding, constant_values=np.nan if name == "joints_px" else 0)
+
+        return Skeleton(times_s, **{name: fitted(name, a) for name, a in self.arrays().items() if name != "times_s"})
+
 
 def blocks_of(array: np.ndarray) -> list[slice]:
     """Its frames in pieces, so that work on hours of them needs little memory besides the array itself."""

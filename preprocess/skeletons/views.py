@@ -10,13 +10,21 @@ from smarthome.data_manifests import Layout, SmarthomeError
 from .schema import Skeleton, landmark
 
 _TORSO = ("left_shoulder", "right_shoulder", "left_hip", "right_hip")
-_TRACKED = 0.75  # Kinect's inferred joints have confidence 0.5
+_TRACKING_STATES = (0, 0.5, 1)  # Kinect's joints are lost, inferred or tracked
+_WELL_SEEN = 0.75  # of the clip's usual confidence
 _OPENING_FRAMES = 5
 _GLITCH = np.radians(30)
 # The paper's roll holds fully up to the first angle, and not at all from the second.
 _TRUST = np.radians([45, 70])
 _EXACT = np.radians([40, 50])  # between these, the formula as printed gives way to its guarded form
 _MOST_TIPPED = np.radians(20)
+
+
+def _is_well_seen(confidence: np.ndarray) -> np.ndarray:
+    """An estimator's scores have no common scale, and their peak may be one frame anywhere in the clip."""
+    if np.isin(confidence, _TRACKING_STATES).all():
+        return np.asarray(confidence == confidence.max())
+    return np.asarray(confidence >= _WELL_SEEN * np.median(confidence[confidence > 0]))
 
 
 class _Actor:
@@ -29,7 +37,7 @@ class _Actor:
         self._landmarks: dict[str, np.ndarray] = {}
         torso = [layout.joints.index(name) for name in _TORSO]
         confidence = skeleton.confidence[self.frames, 0][:, torso].min(-1)
-        self.opening = np.flatnonzero(confidence >= min(_TRACKED, confidence.max()))[:_OPENING_FRAMES]
+        self.opening = np.flatnonzero(_is_well_seen(confidence))[:_OPENING_FRAMES]
 
     def __getitem__(self, name: str) -> np.ndarray:
         if name not in self._landmarks:

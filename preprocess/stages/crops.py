@@ -114,7 +114,10 @@ class CropStage(Stage[CropSettings, CropRecording]):
     def _figures(self, recording: Recording, detections: Detections) -> tuple[Skeleton, Layout] | None:
         if self.settings.estimated_figures:
             return self.estimation.skeleton(recording, detections)[0], LAYOUTS[self.estimation.layout]
-        return read_figures(recording.skeleton, self.layout) if self.settings.privacy == "avatar" else None
+        if self.settings.privacy != "avatar":
+            return None
+        assert recording.video
+        return read_figures(recording.skeleton, self.layout, recording.video, detections.times_s)
 
     def prepare(self, recording: Recording, detections: Detections | None = None) -> CropRecording:
         """`detections` are the recording's own, if they are already stored."""
@@ -122,9 +125,6 @@ class CropStage(Stage[CropSettings, CropRecording]):
         detections = detections or self.detection.prepare(recording)
         with errors_about(recording.video):
             figures = self._figures(recording, detections)
-        if figures and (joints_px := figures[0].joints_px) is not None:
-            scale = decoding.read_display(recording.video).scale_for(joints_px)
-            figures = replace(figures[0], joints_px=joints_px * scale.astype(joints_px.dtype)), figures[1]
         return CropRecording(recording.video, self.settings, detections, figures)
 
     def write(self, job: Job, shard: ShardWriter) -> dict[str, Facts]:

@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 
 from smarthome.data_manifests import LAYOUTS, SmarthomeError, UsageError
+from smarthome.preprocess.catalog.annotations import Annotation
 from smarthome.preprocess.catalog.recordings import Catalog, Recording
 from smarthome.preprocess.io.errors import errors_about
 from smarthome.preprocess.io.resources import Resources
@@ -21,9 +22,10 @@ from smarthome.preprocess.shards.jobs import Job
 from smarthome.preprocess.shards.reader import Clip, ShardSet
 from smarthome.preprocess.shards.storage import Stored
 from smarthome.preprocess.shards.writer import ShardWriter
-from smarthome.preprocess.skeletons.clock import Clock
+from smarthome.preprocess.skeletons.clock import OTHER_LENGTH, Clock
 from smarthome.preprocess.skeletons.plausibility import ADVICE
 from smarthome.preprocess.skeletons.readers import ASSUMED_FPS, formats_of, layout_of
+from smarthome.preprocess.skeletons.readers.poses import nobody
 from smarthome.preprocess.skeletons.recording import SkeletonRecording
 from smarthome.preprocess.skeletons.schema import Skeleton, map_joints
 from smarthome.preprocess.skeletons.settings import EstimationOptions, ReadingOptions, SkeletonOptions, SkeletonSettings
@@ -95,7 +97,7 @@ class SkeletonStage(Stage[SkeletonSettings, SkeletonRecording]):
     command = "skeletons --rotate"
     settings_type = SkeletonSettings
     clip_type = SkeletonClip
-    flag_meanings = ADVICE | OVERRUN | DAMAGED | _UNSEEN
+    flag_meanings = ADVICE | OTHER_LENGTH | OVERRUN | DAMAGED | _UNSEEN
     revision = 1
 
     clock_for_new_files: Clock | None = None  # None: the files are the set's own
@@ -176,15 +178,23 @@ class SkeletonStage(Stage[SkeletonSettings, SkeletonRecording]):
     def _read(self, recording: Recording) -> SkeletonRecording:
         source, settings = recording.skeleton, self.settings
         assert source
-        skeleton, format = self.clock.read(recording, settings.format)
+        skeleton, format, flags = self.clock.read(recording, settings.format)
         file_layout = format.layout or settings.file_layout
+        if skeleton.joints.shape[2] == 1 and not skeleton.present.any():  # without a pose, a file tells no joints
+            skeleton = nobody(skeleton.times_s, len(LAYOUTS[file_layout].joints))
         found, expected = skeleton.joints.shape[2], len(LAYOUTS[file_layout].joints)
         with errors_about(source):
             if found != expected:
                 raise SmarthomeError(f"has {found} joints, but the layout {file_layout} has {expected}; see --layout")
             if file_layout != settings.layout:
                 skeleton = map_joints(skeleton, LAYOUTS[file_layout], LAYOUTS[settings.layout])
-        return SkeletonRecording(source, settings, skeleton, centre=not format.body_centred)
+        return SkeletonRecording(source, settings, skeleton, centre=not format.body_centred, file_flags=flags)
+
+    def job_for(self, recording: Recording) -> Job:
+        if isinstance(recording.skeleton, Annotation):  # the dataset's listing notices a change to its file
+            return Job(recording, [], recording.skeleton.content_digest())
+        video = self.clock.video_for(recording)
+        return Job(recording, list(filter(None, [recording.skeleton, video])), spans_of(recording))
 
     def write(self, job: Job, shard: ShardWriter) -> dict[str, Facts]:
         recording = job.recording
@@ -221,11 +231,7 @@ def build_skeletons(
         stage = SkeletonStage(_with_stored_rate(stage.settings, folder, workspace.dataset))
     joints = list(LAYOUTS[stage.settings.layout].joints)
     header = Header(FORMAT_VERSION, stage.name, stage.settings.stored(), catalog.dataset, joints=joints)
-    jobs = [
-        Job(recording, list(filter(None, [recording.skeleton, stage.clock.video_for(recording)])), spans_of(recording))
-        for recording in catalog.recordings
-        if recording.skeleton
-    ]
+    jobs = [stage.job_for(recording) for recording in catalog.recordings if recording.skeleton]
     build_set(folder, header, jobs, stage, options, workspace.jobs)
     return folder
 

@@ -10,13 +10,14 @@ import scipy.io
 
 from smarthome.data_manifests import SmarthomeError, load_manifest
 from smarthome.preprocess import open_shards
+from smarthome.preprocess.catalog.annotations import read_annotations
 from smarthome.preprocess.catalog.clip_list import read_clip_list
 from smarthome.preprocess.catalog.protocols import read_list_file
 from smarthome.preprocess.catalog.recordings import Recording
 from smarthome.preprocess.catalog.segment_labels import LABEL_FORMATS
 from smarthome.preprocess.detection.box_files import read_boxes
 from smarthome.preprocess.io import limits
-from smarthome.preprocess.io.sources import Source, find_files
+from smarthome.preprocess.io.sources import Source, find_files, series_of
 from smarthome.preprocess.sample import lcrnet_json
 from smarthome.preprocess.skeletons.readers import read_skeleton
 from smarthome.preprocess.skeletons.settings import SkeletonSettings
@@ -24,6 +25,8 @@ from smarthome.preprocess.stages.skeletons import SkeletonStage
 from smarthome.preprocess.video.decoding import read_frames, scan
 from smarthome.training.runs.predictions import read_predictions
 from tests.helpers import block_clip, body, prep
+
+from . import estimators
 
 
 def read(content, format=""):
@@ -166,14 +169,28 @@ def test_an_oversized_file_is_refused_unread():
         read_skeleton(Source(Path("huge.json")))
 
 
-def poses(format, layout):
+def poses(format, layout, view="paper"):
     def load(source):
-        settings = SkeletonSettings(layout=layout, file_layout=layout, view="paper", format=format)
+        settings = SkeletonSettings(layout=layout, file_layout=layout, view=view, format=format)
         read = SkeletonStage(settings).prepare(Recording("clip", [], skeleton=source))
         read.facts()
         assert np.isfinite(read.clip().joints).all()
 
     return load
+
+
+def openpose_frame(source):
+    poses("", "coco17", view=None)(series_of(source))
+
+
+def annotations(source):
+    for recording in read_annotations(source.path).recordings:
+        poses("", "coco17", view=None)(recording.skeleton)
+
+
+def annotation_bytes(protocol):
+    clip = {"frame_dir": "a", "label": np.int64(0), "keypoint": np.float16(FLAT[0])[None, None, :, :2]}
+    return lambda: pickle.dumps({"split": {"train": ["a"]}, "annotations": [clip]}, protocol)
 
 
 def labels(dataset):
@@ -204,7 +221,20 @@ def zip_bytes():
 SHORT = body(frames=4)
 KINECT20 = SHORT[:, :20]
 TWO_PERSONS = json.dumps({"frames": [[lcrnet_person(9, 90, 0.1), lcrnet_person(400, 50, 0.2)]] * 3})
+FLAT = estimators.scored("coco17", 3)
+CROWD = [[pose, pose + [200, 0, 0]] for pose in FLAT]
+LIFTED = [[np.c_[pose, np.ones(17)]] for pose in estimators.metres("h36m17", 3)]
 READERS = {
+    "a_000000000000_keypoints.json": (
+        lambda: estimators.openpose_frame(estimators.scored("openpose25", 2)).encode(),
+        openpose_frame,
+    ),
+    "alphapose.json": (lambda: estimators.alphapose(CROWD).encode(), poses("", "coco17", view=None)),
+    "inferencer.json": (lambda: estimators.mmpose(CROWD).encode(), poses("", "coco17", view=None)),
+    "demo.json": (lambda: estimators.mmpose(LIFTED, "h36m").encode(), poses("", "h36m17")),
+    "world.npy": (lambda: saved(np.save, estimators.world_landmarks(3)), poses("", "mediapipe33")),
+    "old.pkl": (annotation_bytes(2), annotations),
+    "new.pkl": (annotation_bytes(5), annotations),
     "a.json": (lambda: lcrnet_json(SHORT), poses("lcrnet", "lcrnet13")),
     "two.json": (TWO_PERSONS.encode, poses("", "lcrnet13")),
     "a.skeleton": (lambda: ntu_text([{"1": joints.round(2)} for joints in SHORT]).encode(), poses("ntu", "kinect25")),
@@ -247,6 +277,6 @@ def test_a_damaged_file_gives_a_valid_result_or_our_own_error(name):
         try:
             load(source)
         except SmarthomeError as error:
-            assert name in str(error)
+            assert name.replace("0" * 12, "*") in str(error)  # a frame of OpenPose's goes by its series
             refused += 1
     assert refused

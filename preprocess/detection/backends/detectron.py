@@ -1,7 +1,5 @@
 """detectron2's Mask R-CNN. Its own loaders can run code from a config or a checkpoint, so they are not used."""
 
-import io
-import pickle
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +11,7 @@ from smarthome.preprocess.detection.keyframes import Detector
 from smarthome.preprocess.detection.schema import WEAKEST
 from smarthome.preprocess.detection.settings import DetectionSettings
 from smarthome.preprocess.io.errors import errors_about
+from smarthome.preprocess.io.pickles import load_arrays
 from smarthome.preprocess.io.resources import Resources
 from smarthome.preprocess.io.sources import Source
 from smarthome.preprocess.io.weights import download, load_all_weights, load_tensors
@@ -22,15 +21,6 @@ from .tensors import as_rows, inference, lower_precision_on_cpu
 
 ZOO_MODEL = "COCO-InstanceSegmentation/mask_rcnn_R_50_FPN_3x.yaml"
 _PERSON = 0
-_ARRAY_PARTS = {
-    ("collections", "OrderedDict"),
-    ("_codecs", "encode"),
-    ("numpy", "ndarray"),
-    ("numpy", "dtype"),
-    ("numpy._core.multiarray", "_reconstruct"),
-    ("numpy._core.multiarray", "scalar"),
-    ("numpy._core.numeric", "_frombuffer"),
-}
 
 
 def load(settings: DetectionSettings, resources: Resources, device: torch.device) -> Detector:
@@ -93,15 +83,7 @@ def read_config_layers(path: Path, depth: int = 0) -> list[dict[str, Any]]:
     return [*(inner for base in bases for inner in read_config_layers(path.parent / str(base), depth + 1)), layer]
 
 
-class _ArraysOnly(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        module = module.replace("numpy.core", "numpy._core")
-        if (module, name) not in _ARRAY_PARTS:
-            raise SmarthomeError(f"it asks for {module}.{name}; code in a weights file is never run")
-        return super().find_class(module, name)
-
-
 def read_pickled_arrays(path: Path) -> dict[str, torch.Tensor]:
-    with errors_about(path, Exception):  # unpickling a damaged file can raise anything
-        content = _ArraysOnly(io.BytesIO(Source(path).read()), encoding="latin1").load()
+    content = load_arrays(path)
+    with errors_about(path, AttributeError, TypeError, ValueError, RuntimeError):  # it may hold anything
         return {key: torch.tensor(array) for key, array in content.get("model", content).items() if key[:2] != "__"}

@@ -8,14 +8,14 @@ from smarthome.preprocess.detection import boxes
 from smarthome.preprocess.detection.settings import DetectionSettings, DetectorOptions
 from smarthome.preprocess.io.resources import Resources
 from smarthome.preprocess.io.sources import Source
-from smarthome.preprocess.skeletons.clock import poses_shown
-from smarthome.preprocess.skeletons.readers import read_skeleton
+from smarthome.preprocess.skeletons.clock import poses_shown, read_for_video
 from smarthome.preprocess.video.decoding import Survey
 
 from .given import GivenBoxes
 
 _PADDING = 0.1  # joints lie inside the body: this reaches the crown, hands and feet
 _ACTOR_SCORE, _BYSTANDER_SCORE = 1.0, 0.9
+_PASSER_SCORE = 0.3  # too low to be followed, but --privacy hides them
 
 
 class JointBoxes(GivenBoxes):
@@ -30,18 +30,26 @@ class JointBoxes(GivenBoxes):
 
     def read(self, file: Source, video: Survey) -> dict[int, np.ndarray]:
         frames = len(video.times_s)
-        skeleton = read_skeleton(file)[0]
+        reading = read_for_video(file, video.times_s, video.display)
+        skeleton = reading.skeleton
         if skeleton.joints_px is None:
             raise SmarthomeError("has no 2D joints, which --detector pose needs")
         if not len(skeleton.times_s):
             return {frame: np.empty((0, 5)) for frame in range(frames)}
         pixels = skeleton.joints_px[poses_shown(len(skeleton.times_s), video.times_s)]
-        pixels = pixels * video.display.scale_for(pixels)
-        tight = np.concatenate([np.fmin.reduce(pixels, 2), np.fmax.reduce(pixels, 2)], -1)  # (frames, persons, 4)
-        scores = np.full((*tight.shape[:2], 1), _BYSTANDER_SCORE)
-        scores[:, 0] = _ACTOR_SCORE
-        rows = np.concatenate([boxes.grown(tight, _PADDING * boxes.side(tight)), scores], -1)
-        return {frame: persons[np.isfinite(persons).all(1)] for frame, persons in enumerate(rows)}
+        rows = _boxes_around(pixels, _BYSTANDER_SCORE)  # (frames, persons, 5)
+        rows[:, 0, 4] = _ACTOR_SCORE
+        found = {frame: persons[np.isfinite(persons).all(1)] for frame, persons in enumerate(rows)}
+        for frame, row in zip(reading.passers_frames.tolist(), _boxes_around(reading.passers_px, _PASSER_SCORE)):
+            if frame < frames:
+                found[frame] = np.vstack([found[frame], row])
+        return found
+
+
+def _boxes_around(pixels: np.ndarray, score: float) -> np.ndarray:
+    tight = np.concatenate([np.fmin.reduce(pixels, -2), np.fmax.reduce(pixels, -2)], -1)
+    scores = np.full((*tight.shape[:-1], 1), score)
+    return np.concatenate([boxes.grown(tight, _PADDING * boxes.side(tight)), scores], -1)
 
 
 JOINT_BOXES = JointBoxes("pose", options=("source",))

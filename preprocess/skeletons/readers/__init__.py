@@ -3,27 +3,35 @@
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
 
 from smarthome.data_manifests import LAYOUTS, SmarthomeError
+from smarthome.preprocess.catalog.annotations import Annotation
+from smarthome.preprocess.catalog.pose_files import starts_as_pose_json
 from smarthome.preprocess.io.errors import errors_about
-from smarthome.preprocess.io.sources import Source
+from smarthome.preprocess.io.sources import START_BYTES, Source
 from smarthome.preprocess.skeletons.schema import Skeleton
 
-from . import arrays, lcrnet, npy, ntu, text_rows
+from . import alphapose, arrays, lcrnet, mmpose, npy, ntu, openpose, pyskl, text_rows
+from .poses import Reading
+
+if TYPE_CHECKING:
+    from smarthome.preprocess.video.frames import Display
 
 
 @dataclass(frozen=True)
 class Format:
-    read: Callable[[bytes, float], Skeleton]
-    layout: str = ""  # empty where the file does not tell
+    read: Callable[[bytes, float], Skeleton | Reading]
+    layout: str = ""  # empty where it differs from file to file
     frame_rate: float | None = None  # None where the format has no usual one
     body_centred: bool = False  # otherwise in the sensor's space
+    numbers_frames: bool = False  # its frame n is the video's frame n
+    omits_empty_frames: bool = False
 
 
 FORMATS = {
@@ -34,22 +42,57 @@ FORMATS = {
     "nucla": Format(arrays.read_nucla, "kinect20", 30),
     "utd": Format(arrays.read_utd, "kinect20-utd", 30),
     "npy": Format(npy.read),
+    "openpose": Format(openpose.read, numbers_frames=True),
+    "alphapose": Format(alphapose.read, numbers_frames=True, omits_empty_frames=True),
+    "mmpose": Format(mmpose.read, numbers_frames=True),
 }
 ASSUMED_FPS = 30.0
 
 
-def read_skeleton(source: Source, name: str = "", frame_rate: float | None = None) -> tuple[Skeleton, Format]:
+def read_file(source: Source, name: str = "", frame_rate: float | None = None) -> tuple[Reading, Format]:
     """Read a file of the named format or, without a name, of the format that its content shows."""
-    data: Any = source.read().removeprefix(b"\xef\xbb\xbf")
     with errors_about(source, ValueError, msgspec.DecodeError, RecursionError), np.errstate(all="ignore"):
-        if not data or data.isspace():
-            raise SmarthomeError("the file is empty")
         if name and name not in FORMATS:
             raise SmarthomeError(f"unknown skeleton format {name}; use one of {', '.join(FORMATS)}")
+        if isinstance(source, Annotation):
+            return pyskl.read(source, frame_rate or ASSUMED_FPS), FORMATS["npy"]  # an array, and no clock
+        if source.is_series:
+            return openpose.read_series(source.series_files(), frame_rate or ASSUMED_FPS), FORMATS["openpose"]
+        if source.is_folder:
+            raise SmarthomeError("is a folder without OpenPose's, AlphaPose's or MMPose's JSON in it")
+        data: Any = source.read().removeprefix(b"\xef\xbb\xbf")
+        if not data or data.isspace():
+            raise SmarthomeError("the file is empty")
         format = FORMATS[name or _recognise(data)]
         if format is FORMATS["npy"]:
             data = bytearray(data)  # the array is then used where it lies, which a long recording needs
-        return format.read(data, frame_rate or format.frame_rate or ASSUMED_FPS), format
+        found = format.read(data, frame_rate or format.frame_rate or ASSUMED_FPS)
+        return found if isinstance(found, Reading) else Reading(found, format.layout), format
+
+
+def read_skeleton(
+    source: Source, name: str = "", frame_rate: float | None = None, video: Source | None = None
+) -> tuple[Skeleton, Format]:
+    """The skeleton, and its format with this file's layout. 2D joints are in the pixels of the video's frames."""
+    reading, format = read_file(source, name, frame_rate)
+    if reading.is_2d and video and video.exists():
+        from smarthome.preprocess.video.decoding import read_display  # it would slow the start of every worker
+
+        reading = in_pixels_of(read_display(video), reading)
+    if reading.in_shares:
+        raise SmarthomeError(
+            f"{source}: its coordinates run from about 0 to 1, so the picture's shape is lost. "
+            "Give its video too, or multiply x by the picture's width and y by its height"
+        )
+    return reading.skeleton, replace(format, layout=reading.layout)
+
+
+def in_pixels_of(display: "Display", reading: Reading) -> Reading:
+    if reading.skeleton.joints_px is None:
+        return reading
+    return reading.scaled(
+        np.array(display.size) if reading.in_shares else display.scale_for(reading.skeleton.joints_px)
+    )
 
 
 def formats_of(files: list[Source]) -> list[str]:
@@ -58,7 +101,7 @@ def formats_of(files: list[Source]) -> list[str]:
     for file in files:
         if (suffix := Path(file.name).suffix.lower()) not in by_suffix:
             with suppress(SmarthomeError):
-                format = read_skeleton(file)[1]
+                format = read_file(file)[1]
                 by_suffix[suffix] = next(name for name in FORMATS if FORMATS[name] is format)
     return sorted({name for name in by_suffix.values() if FORMATS[name].frame_rate})
 
@@ -68,13 +111,16 @@ def layout_of(files: list[Source]) -> str:
     errors = []
     for file in files:
         try:
-            skeleton, format = read_skeleton(file)
+            reading, format = read_file(file)
         except SmarthomeError as error:
             errors.append(error)
             continue
-        if format.layout:
-            return format.layout
-        count = skeleton.joints.shape[2]
+        if reading.layout:
+            return reading.layout
+        if format.numbers_frames:
+            errors.append(SmarthomeError(f"{file}: has nobody in it, and no other file tells the joints' layout"))
+            continue
+        count = reading.skeleton.joints.shape[2]
         fitting = [name for name, layout in LAYOUTS.items() if len(layout.joints) == count] or list(LAYOUTS)
         raise SmarthomeError(f"{file}: does not name its {count} joints. Pass --layout {'|'.join(fitting)}")
     raise errors[0]
@@ -85,6 +131,10 @@ def _recognise(data: bytes) -> str:
         return "npy"
     if data.startswith(b"MATLAB"):
         return "utd"
+    if starts_as_pose_json(data[:START_BYTES]):
+        if b'"instances"' in data or b'"instance_info"' in data:
+            return "mmpose"
+        return "openpose" if b'"people"' in data else "alphapose"
     if data[:64].lstrip().startswith(b"{"):
         return "nucla" if b'"skeletons"' in data else "lcrnet"
     first = next(re.finditer(rb"\S[^\r\n]*", data)).group().strip()

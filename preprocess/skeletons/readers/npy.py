@@ -12,6 +12,9 @@ from smarthome.preprocess.io import limits
 from smarthome.preprocess.skeletons.linking import link_persons, reorder
 from smarthome.preprocess.skeletons.schema import Skeleton, blocks_of, from_observations
 
+from . import mediapipe
+from .poses import Reading
+
 _HEADER_BYTES = 1 << 16
 _FRAMES_LOOKED_AT = 500
 _EXPECTED = "frames x joints x 2 or 3, or frames x persons x joints x 2 or 3"
@@ -22,14 +25,27 @@ _PIXELS_BODY = 10  # no body is so many metres tall
 _HIGHEST_SCORE = 2.5  # heatmap peaks pass 1 a little, and COCO's visibility is 0, 1 or 2
 
 
-def read(data: bytes, frame_rate: float) -> Skeleton:
-    values = _frames_first(np.require(_load(data), requirements="W"))
+def read(data: bytes, frame_rate: float) -> Reading:
+    values = _frames_first(mediapipe.shaped(np.require(_load(data), requirements="W")))
     limits.refuse_above(values.shape[1], limits.BODIES_PER_FRAME, "persons")
     limits.refuse_above(len(values), limits.FRAMES, "frames")
     values = values.astype(np.float32, copy=False)
-    joints, confidence = values, None
-    if _third_is_score(values):
-        joints, confidence = values[..., :2], _as_confidence(values[..., 2])
+    some = _some_frames(values)
+    is_mediapipe = values.shape[2] == mediapipe.JOINTS
+    kind = mediapipe.kind_of(some.reshape(-1, *some.shape[2:])) if is_mediapipe else ""
+    kind = kind or _kind_of(some[..., :3])
+    joints, confidence = values[..., :3] if kind in ("world", "") else values[..., :2], None
+    if values.shape[3] > 3:
+        confidence = _as_confidence(values[..., 3])  # MediaPipe's visibility
+    elif values.shape[3] > joints.shape[3] and _is_score(some[..., 2], is_mediapipe):
+        confidence = _as_confidence(values[..., 2])
+    if kind == "world":
+        joints[..., :2] *= -1  # a half turn about the line of sight, which keeps left and right
+    return Reading(in_slots(joints, confidence, frame_rate), mediapipe.LAYOUT * is_mediapipe, kind == "shares")
+
+
+def in_slots(joints: np.ndarray, confidence: np.ndarray | None, frame_rate: float) -> Skeleton:
+    """From float32 (frames, slots, joints, 2 or 3), which is changed in place. Each person gets one slot."""
     is_2d = joints.shape[-1] == 2
     for block in blocks_of(joints) if is_2d else []:
         # Pose estimators put a joint that they did not find at (0, 0), or give it no score.
@@ -70,7 +86,8 @@ def _frames_first(array: np.ndarray) -> np.ndarray:
 
     unclear = SmarthomeError(f"its shape is {array.shape}, whose axis order is not clear; save it as {_EXPECTED}")
     others = [order for order in _OTHER_ORDERS if fits(order)]
-    ends_rightly = array.ndim in (3, 4) and array.shape[-1] in (2, 3)
+    has_visibility = array.shape[-2:] in ((mediapipe.JOINTS, 4), (mediapipe.JOINTS, 5))  # the fifth is presence
+    ends_rightly = array.ndim in (3, 4) and (array.shape[-1] in (2, 3) or has_visibility)
     if 0 in array.shape[1:] or not (ends_rightly or others):
         raise SmarthomeError(f"its shape is {array.shape}; expected {_EXPECTED}")
     if others and not (ends_rightly and array.shape[-2] in counts):
@@ -99,33 +116,45 @@ def _change(array: np.ndarray, axis: int) -> float:
     return float(steps.mean()) if steps.size else 0.0
 
 
-def _third_is_score(values: np.ndarray) -> bool:
-    """Whether it holds pixels with a score each. What is neither that, nor pixels, nor 3D, is refused."""
+def _some_frames(values: np.ndarray) -> np.ndarray:
+    """A copy of a few that have somebody in them, with NaN for each joint that was not observed."""
     occupied = np.flatnonzero((np.abs(values[..., 0]) > 0).any((1, 2)))
     some = values[occupied[:: len(occupied) // _FRAMES_LOOKED_AT + 1]]
-    some[~(np.isfinite(some).all(-1) & some[..., :2].any(-1))] = np.nan
+    some[~(np.isfinite(some[..., :3]).all(-1) & some[..., :2].any(-1))] = np.nan
+    return some
+
+
+def _is_score(third: np.ndarray, is_mediapipe: bool) -> bool:
+    """MediaPipe's z of a point in the picture is no score, and no depth in any unit."""
+    return not is_mediapipe or not ((third < 0) | (third > 1)).any()
+
+
+def _kind_of(some: np.ndarray) -> str:
+    """`shares` or `pixels` of the picture, perhaps with a score each. Otherwise it is taken as it is, or refused."""
     points = some[np.isfinite(some[..., 0])]  # (observed joints, coordinates)
     if not len(points):
-        return False
+        return ""
     low, high = np.percentile(points[:, :2], [2, 98])
     third = points[:, 2:]
     in_unit_square = low >= -0.05 and high <= 1.1 and (np.abs(third).max(initial=0) <= 1.1 or (third % 1 == 0).all())
+    if in_unit_square and ((third >= 0) & (third <= _HIGHEST_SCORE)).all():
+        return "shares"
     if in_unit_square or (not third.size and max(-low, high) <= 1.25):
         raise SmarthomeError(
-            "its coordinates run from about 0 to 1, so the picture's shape is lost. "
-            "Multiply x by the picture's width and y by its height, and keep a third column only if it is a score"
+            "its coordinates run from about 0 to 1, or from -1, so the picture's shape is lost. "
+            "Save x and y in pixels, and keep a third column only if it is a score"
         )
     body_size = np.nanmedian((np.fmax.reduce(some[..., :2], 2) - np.fmin.reduce(some[..., :2], 2)).max(-1))
     if not third.size or body_size < _PIXELS_BODY:
-        return False
+        return ""
     if third.min() >= -1 and third.max() <= _HIGHEST_SCORE:
-        return True
+        return "pixels"
     if low >= 0 and third.min() >= 0 and third.max() <= 100:
         raise SmarthomeError(
             f"x and y look like pixels, but the third column reaches {third.max():.3g}. "
             "Scale it from 0 to 1 if it is a score, or save only x and y: array[..., :2]"
         )
-    return False
+    return ""
 
 
 def _as_confidence(scores: np.ndarray) -> np.ndarray:

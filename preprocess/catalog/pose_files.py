@@ -1,0 +1,52 @@
+"""Finding what pose estimators wrote, and the clip that it belongs to. Their files are seldom named as the video is."""
+
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from smarthome.data_manifests import SmarthomeError
+from smarthome.preprocess.io.errors import first_few
+from smarthome.preprocess.io.sources import SERIES_END, Source, find_files, only_copy, series_of
+
+_ALPHAPOSE_NAME = "alphapose-results.json"
+_MMPOSE_PREFIX = "results_"
+
+
+def starts_as_pose_json(start: bytes) -> bool:
+    """Whether it is OpenPose's, AlphaPose's or MMPose's JSON."""
+    return re.match(rb'[^\w{\[]*(\[|\{.*"(people|meta_info|instance_info)")', start, re.DOTALL) is not None
+
+
+def is_pose_json(file: Source) -> bool:
+    return file.is_series or (file.name.lower().endswith(".json") and starts_as_pose_json(file.start()))
+
+
+def clip_names(file: Source) -> list[str]:
+    """The names that its clip may have, the likeliest first. Empty where the tool did not choose the file's name."""
+    folder = re.sub(r"(?<=.)([_-](json|keypoints)|\.zip)$", "", Path(str(file)).absolute().parent.name)
+    if file.is_series:
+        return list(filter(None, [file.name.removesuffix(SERIES_END).removesuffix("_"), folder]))
+    if file.name.lower() == _ALPHAPOSE_NAME:
+        return [folder]
+    if file.name.startswith(_MMPOSE_PREFIX) and is_pose_json(file):
+        return [Path(file.name).stem.removeprefix(_MMPOSE_PREFIX), Path(file.name).stem]
+    return []
+
+
+def pose_files_in(path: Path) -> list[Source]:
+    """Those in a folder or a zip. One frame's file stands for all the frames of its video."""
+    if path.is_dir() or (path.suffix.lower() == ".zip" and path.exists()):
+        return [file for file in find_files(path, damaged=[]) if is_pose_json(file)]
+    return list(filter(None, [series_of(Source(path))]))
+
+
+def skeleton_at(path: Path, video_names: Collection[str] = ()) -> Source:
+    """The skeleton file that the user means by this path. Among several, it is the one of the clip's video."""
+    found = pose_files_in(path)
+    if len(found) < 2:
+        return found[0] if found else Source(path)
+    fitting = [file for file in found if {*clip_names(file), Path(file.name).stem}.intersection(video_names)]
+    if not fitting or len({file.name for file in fitting}) > 1:
+        names = first_few(Path(str(file)).relative_to(path) for file in found)
+        raise SmarthomeError(f"{path}: holds the poses of several clips. Name one of them: {names}")
+    return only_copy(fitting)

@@ -1,0 +1,38 @@
+"""MediaPipe's 33 landmarks in an array. Both of its kinds have their origin of depth between the hips."""
+
+import numpy as np
+
+from smarthome.data_manifests import LAYOUTS
+from smarthome.preprocess.skeletons.schema import landmark
+
+LAYOUT = "mediapipe33"
+JOINTS = len(LAYOUTS[LAYOUT].joints)
+_AT_ORIGIN = 0.05  # of the torso's length
+_PIXELS_TORSO = 5
+
+
+def shaped(array: np.ndarray) -> np.ndarray:
+    """Many scripts save each frame's landmarks as one row."""
+    is_flat = array.ndim == 2 and array.shape[1] in (3 * JOINTS, 4 * JOINTS)
+    return array.reshape(len(array), JOINTS, array.shape[1] // JOINTS) if is_flat else array
+
+
+def kind_of(bodies: np.ndarray) -> str:
+    """`world` (metres, y down), `shares` or `pixels` of the picture, or none of these. Bodies are (n, 33, axes)."""
+    bodies = bodies[np.isfinite(bodies[..., :2]).all((1, 2))]
+    if not len(bodies):
+        return ""
+    hips, neck = (landmark(bodies[..., :3], LAYOUTS[LAYOUT], name) for name in ("pelvis", "neck"))
+    torso = np.median(np.linalg.norm((neck - hips)[:, :2], axis=-1))
+    if np.median((neck - hips)[:, 1]) > torso / 2 and torso < _PIXELS_TORSO:
+        return ""  # y is up, as in our own skeletons
+    third = bodies[..., 2:3]
+    if third.any() and np.percentile(np.abs(hips), 90) < _AT_ORIGIN * np.median(np.linalg.norm(neck - hips, axis=-1)):
+        return "world" if torso < _PIXELS_TORSO else ""
+    is_score = ((third >= 0) & (third <= 1)).all()
+    if not is_score and np.median(np.abs(hips[:, 2])) > _AT_ORIGIN * max(torso, 1):
+        return ""  # it has a true depth
+    if torso >= _PIXELS_TORSO:
+        return "pixels"
+    # Legs below the picture are guessed far outside it, so only the shoulders tell.
+    return "shares" if (np.abs(np.median(neck[:, :2], 0) - 0.5) < 0.7).all() else ""

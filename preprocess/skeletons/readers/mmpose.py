@@ -1,0 +1,53 @@
+"""MMPose's predictions for a video, in 2D or 3D: the demo scripts' file, and the inferencer's bare list of frames."""
+
+import msgspec
+import numpy as np
+
+from smarthome.data_manifests import SmarthomeError
+
+from .poses import COCO_FAMILY, Reading, decode, linked
+
+
+class _Instance(msgspec.Struct, gc=False):
+    keypoints: list[list[float | None]]
+    keypoint_scores: list[float | None]
+
+
+class _Frame(msgspec.Struct, gc=False):
+    frame_id: int
+    instances: list[msgspec.Raw]
+
+
+class _Meta(msgspec.Struct):
+    dataset_name: str = ""
+
+
+class _DemoFile(msgspec.Struct):
+    instance_info: list[_Frame]
+    meta_info: _Meta = msgspec.field(default_factory=_Meta)
+
+
+def read(data: bytes, frame_rate: float) -> Reading:
+    if data.lstrip().startswith(b"["):
+        listed, dataset, first = decode(data, list[_Frame]), "", 0
+    else:
+        file = decode(data, _DemoFile)
+        listed, dataset = file.instance_info, file.meta_info.dataset_name
+        first = 0 if any(frame.frame_id == 0 for frame in listed) else 1  # the demo scripts count from 1
+    frames = [frame.frame_id - first for frame in listed for _ in frame.instances]
+    poses = [_pose(decode(instance, _Instance)) for frame in listed for instance in frame.instances]
+    is_3d = bool(poses) and poses[0].shape[1] == 4
+    layouts = COCO_FAMILY | {17: "h36m17"} if dataset == "h36m" or (is_3d and not dataset) else COCO_FAMILY
+    frame_count = max((frame.frame_id - first + 1 for frame in listed), default=0)
+    return linked(frames, poses, layouts, frame_count, frame_rate)
+
+
+def _pose(instance: _Instance) -> np.ndarray:
+    """(joints, coordinates and a score)"""
+    axes = {len(point) for point in instance.keypoints}
+    if axes not in ({2}, {3}) or len(instance.keypoints) != len(instance.keypoint_scores):
+        raise SmarthomeError("expected 2 or 3 coordinates and a score for every keypoint")
+    points = np.array(instance.keypoints, np.float32)
+    if axes == {3}:
+        points = points[:, [0, 2, 1]]  # its x runs to the picture's left as ours does, but y runs away and z up
+    return np.column_stack([points, np.array(instance.keypoint_scores, np.float32)])

@@ -1,0 +1,58 @@
+"""OpenPose's JSON: a file for each frame, with or without people in it."""
+
+import re
+from collections.abc import Iterable
+
+import msgspec
+import numpy as np
+
+from smarthome.data_manifests import SmarthomeError
+from smarthome.preprocess.io.errors import errors_about
+from smarthome.preprocess.io.sources import Source
+
+from .poses import Reading, decode, frame_numbers, linked, triples
+
+_LAYOUTS = {25: "openpose25", 18: "openpose18"}
+
+
+class _Person(msgspec.Struct, gc=False):
+    pose_keypoints_2d: msgspec.Raw = msgspec.Raw()
+    pose_keypoints: msgspec.Raw = msgspec.Raw()  # as early releases called it
+
+
+class _Frame(msgspec.Struct, gc=False):
+    people: list[_Person]
+
+    def poses(self) -> list[np.ndarray]:
+        if not all(person.pose_keypoints_2d or person.pose_keypoints for person in self.people):
+            raise SmarthomeError("a person has no pose_keypoints_2d")
+        poses = (triples(person.pose_keypoints_2d or person.pose_keypoints) for person in self.people)
+        return [pose for pose in poses if len(pose)]
+
+
+def read_series(files: list[Source], frame_rate: float) -> Reading:
+    # Twelve digits count a video's frames. Any other name is a picture's, and every picture has a file.
+    matches = [re.search(r"(?<![0-9])([0-9]{12})_keypoints\.json$", file.name) for file in files]
+    numbers = [int(match[1]) for match in matches if match] if all(matches) else list(range(len(files)))
+    return _linked(numbers, map(_poses_in, files), frame_rate)
+
+
+def read(data: bytes, frame_rate: float) -> Reading:
+    """All frames in one file, by their pictures' names, as AlphaPose's `--format open` writes them."""
+    if "people" in decode(data, dict[str, msgspec.Raw]):
+        raise SmarthomeError("it is one frame of OpenPose's; name a folder of files such as clip_0_keypoints.json")
+    frames = decode(data, dict[str, _Frame])
+    return _linked(frame_numbers(list(frames)), (frame.poses() for frame in frames.values()), frame_rate)
+
+
+def _poses_in(file: Source) -> list[np.ndarray]:
+    with errors_about(file.name, ValueError, msgspec.DecodeError, RecursionError):
+        return decode(file.read().removeprefix(b"\xef\xbb\xbf"), _Frame).poses()
+
+
+def _linked(numbers: list[int], poses_by_frame: Iterable[list[np.ndarray]], frame_rate: float) -> Reading:
+    frames, poses = [], []
+    for number, found in zip(numbers, poses_by_frame):
+        frames += [number] * len(found)
+        poses += found
+    return linked(frames, poses, _LAYOUTS, max(numbers, default=-1) + 1, frame_rate)
