@@ -1,5 +1,6 @@
 """Sharing work between workers: processes, threads or a Dask cluster."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -80,6 +81,7 @@ def _in_forks(function: Callable[[T], R], tasks: Sequence[T], count: int) -> Ite
 
 
 def _start_fork(parent: int) -> None:
+    gc.freeze()  # or each collection would walk, and so copy, all that it shares with the command
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the command, which then ends its workers
     _end_with(parent)
 

@@ -68,6 +68,8 @@ def _options() -> dict[str, str]:
 def open_stream(file: IO[bytes], demuxer: str | None = None, probe_bytes: int | None = None) -> Iterator[OpenVideo]:
     """`file` need not be seekable. Without a `demuxer`, FFmpeg tells the container from the content."""
     options = _options() | ({"probesize": str(probe_bytes)} if probe_bytes else {})
+    if demuxer == "mov":  # its header says all that the probe would learn by decoding a picture
+        options["skip_frame"] = "all"
     try:
         container = av.open(file, "r", format=demuxer, options=options, metadata_errors="ignore")
     except (av.InvalidDataError, av.ArgumentError, av.EOFError) as error:

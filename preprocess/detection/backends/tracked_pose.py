@@ -51,7 +51,7 @@ class TrackedPose(Backend):
         follower = PoseFollower(load_estimator(self.name, resources.pose_weights), people=1)
         motion, presence = MotionLog(), PresenceLog()
         times_s, found, last_look = [], {}, None
-        for frame in decoding.read_frames(video):
+        for frame in decoding.in_runs(decoding.read_frames(video)):
             times_s.append(frame.time_s)
             look = _Look(frame.time_s, motion.see(frame))
             if settings.every_frame or last_look is None or look.is_due_after(last_look):
