@@ -111,7 +111,7 @@ def run_steps(check: Check, folder: Path, on_cpu: bool) -> None:
 
     sta = [TRAIN, "sta", "--split", "cs", "--epochs", 2, "--run", folder / "run", *device, *where]
     tiny_sta = size("--epochs 1 --set size=33 --set video_frames=2 --set hidden=8 --set test_views=1")
-    check.run("sta", [*sta, "--init", folder / "i3d.pt" if has_weights else "random", *tiny_sta], show="accuracy")
+    check.run("sta", [*sta, "--init", folder / "i3d.pt" if has_weights else "random", *tiny_sta], show="test:")
 
     benchmark = [python, "-m", "benchmarks.training", "--shards", folder / "shards", *device]
     check.run("benchmark", [*benchmark, *size("lstm litegcn --steps 2", "--steps 10 --repeats 1")], show="  |  ")
