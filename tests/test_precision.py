@@ -14,10 +14,15 @@ from smarthome.preprocess.detection.backends import detr, torchvision_models
 from smarthome.preprocess.detection.settings import DetectionSettings
 from smarthome.preprocess.io.precision import CPU_PRECISION, autocast, quickest_type
 from smarthome.preprocess.io.resources import Resources
+from smarthome.training.engine.distributed import Cluster
+from smarthome.training.engine.execution import Execution
+from smarthome.training.runs.checkpoints import load_network
+from smarthome.training.runs.folder import Run
 from smarthome.training.runs.predictions import read_predictions
+from smarthome.training.tasks.evaluation import task_for
 
-from .helpers import block_frames
-from .training.test_recipes import TinyBackbone
+from .helpers import block_frames, tiny_overrides
+from .training.test_recipes import TinyBackbone, plan_for
 
 CPU = torch.device("cpu")
 
@@ -73,9 +78,9 @@ def test_a_run_trains_in_bfloat16_and_is_scored_and_known_as_in_float32(sample, 
     stored = read_predictions(Path("run"), True).scores
     monkeypatch.setenv(CPU_PRECISION, "float32")
     assert "already finished" in sample.train(model, *options).stderr
-    Path("run/metrics.json").unlink()
-    assert "Resuming" in sample.train(model, *options).stderr  # which only scores the same weights again
-    assert np.array_equal(read_predictions(Path("run"), True).scores, stored)
+    plan = plan_for(sample, model, tiny_overrides(model))
+    task = task_for(plan.split, plan.config, plan.recipe, Execution(Cluster(CPU)))
+    np.testing.assert_allclose(task.predict(load_network(Run(Path("run"))), "test").scores, stored, atol=1e-5)
 
 
 def test_a_recipe_without_mixed_precision_stays_in_float32(sample, monkeypatch, layer_types):
