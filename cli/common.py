@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import logging
 import math
+import os
 import re
 import sys
 from collections.abc import Callable
@@ -37,6 +38,7 @@ class Program(click.Group):
     """Our own errors and the system's become a message and exit status 1."""
 
     def invoke(self, context: click.Context) -> Any:
+        os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # or a download of weights would also report usage
         handler, log = logging.StreamHandler(sys.stderr), logging.getLogger("smarthome")
         log.addHandler(handler)
         log.setLevel(logging.INFO)

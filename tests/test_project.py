@@ -28,6 +28,18 @@ sys.exit("torch" in sys.modules)
     assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0
 
 
+def test_the_model_hub_is_told_to_report_no_usage():
+    script = """
+from smarthome.cli import prep
+prep.main(["sample", "--help"], standalone_mode=False)
+from huggingface_hub.utils import build_hf_headers
+print(build_hf_headers()["user-agent"])
+"""
+    env = {name: value for name, value in os.environ.items() if "TELEMETRY" not in name and name != "DO_NOT_TRACK"}
+    agent = subprocess.check_output([sys.executable, "-c", script], env=env, text=True).splitlines()[-1]
+    assert "hf_hub/" in agent and "torch/" not in agent
+
+
 def test_every_recipe_field_is_documented():
     documented = set(re.findall(r"`(\w+)`", (ROOT / "docs/recipes.md").read_text(encoding="utf-8")))
     assert {field.name for model in MODELS.values() for field in fields(model.recipes["default"])} <= documented

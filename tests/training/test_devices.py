@@ -19,7 +19,7 @@ from smarthome.training.data import draws, memory
 from smarthome.training.data.loader import BatchLoader, BatchRequest
 from smarthome.training.data.modalities import modality_named
 from smarthome.training.engine import meeting
-from smarthome.training.engine.distributed import process_group
+from smarthome.training.engine.distributed import Cluster, process_group
 from smarthome.training.engine.optimizers import WeightAverage, make_optimizer, restore_optimizer
 from smarthome.training.zoo.recipes import Recipe
 from tests.helpers import tiny_overrides
@@ -58,6 +58,12 @@ def test_srun_tasks_meet_in_a_folder_of_any_name_and_stop_when_one_fails():
     assert all("[0, 1]" in text for text in printed)
     assert "process 1 failed: the disk is full" in errors[0] and "Traceback" not in errors[0]
     assert [task.returncode for task in tasks] == [1, 1]
+
+
+def test_tasks_with_different_settings_are_not_joined_into_one_run(sample, monkeypatch):
+    monkeypatch.setattr(Cluster, "gather", lambda self, identity: [identity, identity | {"seed": 1}])
+    assert "different settings" in sample.train("lstm", "--run", "run", status=1).stderr
+    assert not Path("run").exists()
 
 
 def test_a_broken_connection_is_reported_as_the_failure_that_caused_it():

@@ -41,6 +41,11 @@ def fit(plan: Plan, execution: Execution, overwrite: bool, reporter: Reporter) -
     """Returns the finished runs, branches first, each with its caveats."""
     cluster = execution.cluster
     plans = [*(branch for branch in plan.branches.values() if isinstance(branch, Plan)), plan]
+    identities = cluster.gather(plan.config.identity())
+    if any(identity != identities[0] for identity in identities):
+        raise SmarthomeError(
+            "these processes were started together, but with different settings. To train apart, set WORLD_SIZE=1"
+        )
     with ExitStack() as locks:
 
         def claim() -> list[bool]:
