@@ -42,7 +42,9 @@ _estimation_options = option_group(
     EstimationOptions,
     click.option("--from-video", is_flag=True, help="Estimate them.  [default: where there are no skeleton files]"),
     click.option("--people", type=click.IntRange(1, 8), help="Persons to estimate.  [default: the dataset's, or 1]"),
-    click.option("--detections", metavar="SET", help="Boxes that guide the estimator.  [default: any there are]"),
+    click.option(
+        "--detections", metavar="SET", help="Boxes that guide the estimator, or none.  [default: any there are]"
+    ),
 )
 _detector_options = option_group(
     "detector",

@@ -82,4 +82,6 @@ def _kind_of(path: Path) -> str:
         return "video"
     if path.suffix.lower() in SKELETON_SUFFIXES:
         return "skeleton"
+    if path.is_dir():
+        raise SmarthomeError(f"{path}: is a folder, but not of one clip's frames or poses. Name the files in it")
     raise SmarthomeError(f"{path}: expected one of {', '.join(containers.SUFFIXES + SKELETON_SUFFIXES)}")

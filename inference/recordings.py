@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from smarthome.data_manifests import SmarthomeError
+from smarthome.data_manifests import SmarthomeError, UsageError
 from smarthome.preprocess.catalog.recordings import Recording
 from smarthome.preprocess.io.errors import errors_about, log
 from smarthome.preprocess.io.resources import Resources
-from smarthome.preprocess.io.sources import Source
+from smarthome.preprocess.io.sources import RATE_FILE, Source
 from smarthome.preprocess.skeletons.settings import ReadingOptions
 from smarthome.preprocess.stages import stage_named
 from smarthome.preprocess.stages.base import Prepared
@@ -86,6 +86,11 @@ class Preparation:
         self.stages = {
             name: stage_named(name).restored(used.settings, resources, reading) for name, used in config.sets.items()
         }
+        if reading.fps and not any("skeleton" in stage.needs for stage in self.stages.values()):
+            raise UsageError(
+                f"--fps is for skeleton files, and this run reads only video. "
+                f"A folder of frames takes its rate from {RATE_FILE}"
+            )
 
     def recordings(self, paths: Sequence[Path], untrimmed: bool = False) -> Iterator[PreparedRecording]:
         """Each is prepared when it is asked for, but all are checked now. `untrimmed` ones must have a clock."""

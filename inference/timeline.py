@@ -16,6 +16,7 @@ from .recordings import PreparedRecording, extent_s
 
 _STEPS_PER_WINDOW = 4
 _BRIDGED_S = 0.5  # a shorter gap in observation is not an absence
+UNKNOWN = "unknown"
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,10 @@ def find_timeline(predictor: Predictor, recording: PreparedRecording, min_confid
             start_s, end_s = max(event.start_s, arrives_s), min(event.end_s, leaves_s)
             if end_s > start_s:
                 events.append(event._replace(start_s=start_s, end_s=end_s))
-    return Timeline(recording, events, extent_s(times_s) if len(times_s) else (0.0, 0.0))
+    for start_s, end_s in _stays(times_s, recording.leading.unseen()):
+        if end_s - start_s > _BRIDGED_S:  # a blank would read as an empty room
+            events.append(Event(recording.name, start_s, end_s, UNKNOWN, 0.0))
+    return Timeline(recording, sorted(events), extent_s(times_s) if len(times_s) else (0.0, 0.0))
 
 
 def _proposed(predictor: Predictor, recording: PreparedRecording, min_confidence: float) -> list[Event]:

@@ -53,7 +53,7 @@ class DatasetInfo(msgspec.Struct, frozen=True, kw_only=True):
     anchors_s: list[float] = []
     synthetic: bool = False
     listing: str = ""  # digest of the user's clip list or manifest
-    list_id: str = ""  # digest of a clip list's path
+    list_place: str = ""  # a clip list's path, from the folder of the dataset's sets
 
 
 class Facts(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -93,6 +93,7 @@ class Header(msgspec.Struct, frozen=True):
     dataset: DatasetInfo
     joints: list[str] = []
     boxes_from: str = ""  # the name of the detections set that it was made from
+    left_out: int = 0  # recordings of the dataset that lack the file which the stage reads
 
 
 class Contents(msgspec.Struct, frozen=True):

@@ -42,6 +42,8 @@ def describe_set(folder: Path) -> str:
     lines += [f"  {len(ids):,} flagged {flag} ({meanings[flag]}): {first_few(ids)}" for flag, ids in flagged.items()]
     if hidden := sum(facts.hidden_frames for record in contents.records for facts in record.facts.values()):
         lines.append(f"  {hidden:,} frames ({hidden / frames:.0%}) are hidden whole, as somebody may be in them unseen")
+    if header.left_out:
+        lines.append(f"  {header.left_out:,} recordings are left out, as they lack the file that this stage reads")
     if contents.unreadable:
         lines.append(f"  {len(contents.unreadable):,} unreadable: {first_few(contents.unreadable)}")
     if contents.state != "unfinished" and (kept := take_inventory(folder).unlisted()):

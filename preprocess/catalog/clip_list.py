@@ -12,7 +12,7 @@ from smarthome.data_manifests import SmarthomeError
 from smarthome.preprocess.io.errors import errors_about, first_few
 from smarthome.preprocess.io.sources import Source
 from smarthome.preprocess.io.tables import Table, column_key, label_key, read_table
-from smarthome.preprocess.records import PARTS, ClipInfo, DatasetInfo, ProtocolInfo, digest
+from smarthome.preprocess.records import PARTS, ClipInfo, DatasetInfo, ProtocolInfo
 from smarthome.preprocess.timing import WHOLE, Span
 
 from .pose_files import skeleton_at
@@ -71,7 +71,6 @@ def read_clip_list(path: Path) -> Catalog:
         protocols=protocols,
         synthetic=(folder / SYNTHETIC_MARKER).exists(),
         listing=listing_of(str(path)),
-        list_id=digest(str(path.resolve())),
     )
     return Catalog(dataset=dataset, recordings=recordings, origin=path, notes=notes)
 

@@ -5,15 +5,16 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from smarthome.data_manifests import Layout, SmarthomeError
+from smarthome.data_manifests import Layout
 from smarthome.preprocess.detection.schema import Detections
 from smarthome.preprocess.detection.tracking import occupied_frames
 from smarthome.preprocess.detection.watching import watched, watched_on_demand
 from smarthome.preprocess.io.errors import errors_about
-from smarthome.preprocess.io.sources import RATE_FILE, Source, rate_file
+from smarthome.preprocess.io.sources import Source
 from smarthome.preprocess.skeletons.schema import Skeleton
 from smarthome.preprocess.timing import WHOLE, Span
 from smarthome.preprocess.video import decoding
+from smarthome.preprocess.video.folders import require_clock
 from smarthome.preprocess.video.ledger import Damage
 
 from .cutting import Crops, crop_spans, windows_in
@@ -36,6 +37,9 @@ class CropRecording:
     def occupied(self) -> np.ndarray:
         return occupied_frames(self._watched(self._footage()))
 
+    def unseen(self) -> np.ndarray:
+        return np.zeros(len(self.times_s), bool)  # a lost person's place is cropped
+
     def flags(self) -> list[str]:
         """Damage that only a decoder notices is known once the clips have been cut."""
         damaged = any(damage.frames_in() for damage in self._met) or decoding.survey(self.video).damage.frames_in()
@@ -48,11 +52,8 @@ class CropRecording:
     def pieces(self, spans: Sequence[Span], most_frames: int | None) -> Iterator[Crops]:
         """The same in runs of a few frames, so that a long span is never held in memory."""
         with errors_about(self.video):
-            if self.video.is_folder and any(span != WHOLE for span in spans) and not rate_file(self.video.path):
-                raise SmarthomeError(
-                    "a folder of frames has no clock to cut segments by. "
-                    f"Write its frames a second in a file {RATE_FILE}, inside it or beside it"
-                )
+            if any(span != WHOLE for span in spans):
+                require_clock(self.video)
             footage = self._footage()
             self._met[:] = [footage.damage]
             if self.settings.privacy or any(span != WHOLE for span in spans):

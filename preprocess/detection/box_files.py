@@ -41,6 +41,8 @@ def read_boxes(source: Source) -> dict[int, np.ndarray]:
 def find_box_files(folder: Path) -> dict[str, list[Source]]:
     """By stem. Skeletons of the same names may lie in the same folders."""
     found: dict[str, list[Source]] = {}
+    if not folder.exists():
+        raise SmarthomeError(f"{folder}: no such folder of boxes")
     for file in find_files(folder.absolute()):
         if file.name.lower().endswith(".json"):
             found.setdefault(file.name[: -len(".json")], []).append(file)

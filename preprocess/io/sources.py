@@ -222,3 +222,9 @@ def only_copy(copies: list[Source]) -> Source:
     if len(copies) > 1 and len({copy.fingerprint().content for copy in copies}) > 1:
         raise SmarthomeError(f"{copies[0]}: differs from {first_few(copies[1:])}, for the same clip. Keep only one")
     return min(copies, key=lambda copy: bool(copy.member))
+
+
+def place_from(folder: Path, path: Path) -> str:
+    """Relative where it can be, so that data and shards can be moved together. `folder` is resolved."""
+    absolute = os.path.abspath(path)  # noqa: PTH100
+    return os.path.relpath(absolute, folder) if absolute.startswith(folder.drive) else absolute

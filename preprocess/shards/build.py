@@ -41,6 +41,7 @@ def build_set(
         inventory = take_inventory(folder)
         if not options.overwrite:
             require_same_settings(folder, inventory, header)
+            _require_same_list(folder, inventory, header, {job.recording.id for job in jobs})
         for path in inventory.damaged:
             log.warning(f"{path} is damaged; making it again")
         if gone := sorted({record.id for record in inventory.contents.records} - {job.recording.id for job in jobs}):
@@ -50,16 +51,22 @@ def build_set(
         unreadable: dict[str, str] = {}
         if pending:
             if not options.scheduler:
-                stage.start()  # before anything is deleted: missing weights must cost nothing
+                stage.start()
             write_index(folder, header, Contents("unfinished", list(done.values())))
-        _delete_unusable_shards(folder, inventory, header)
-        if pending:
             work = partial(write_batch, folder, header, stage, int(options.shard_mb * 2**20))
             with progress_bar(header.stage, len(jobs), "clip", done=len(done)) as progress:
                 for records, failures in workers.map(work, batches_of(pending, workers.count), stage.threads):
+                    if records and not done:  # only now: a mistyped option or missing weights must cost nothing
+                        _delete_unusable_shards(folder, inventory, header)
                     done |= {record.id: record for record in records}
                     unreadable |= failures
                     progress.update(len(records) + len(failures))
+        causes = first_few((unreadable[name] for name in sorted(unreadable)), 20, "\n  ")
+        if not done and inventory.header and inventory.header.settings != header.settings:
+            write_index(folder, inventory.header, inventory.contents)
+            purge(folder, take_inventory(folder), lambda _: False)  # the shards that got no clip
+            raise SmarthomeError(f"no clip could be prepared, so {folder} is left as it was:\n  {causes}")
+        _delete_unusable_shards(folder, inventory, header)
         failed = bool(unreadable) and not (options.skip_bad and done)
         _finish(folder, header, jobs, done, unreadable, failed)
 
@@ -67,11 +74,10 @@ def build_set(
             """What came from sources that are gone or unreadable stays, in case a disk was only unplugged."""
             if record.id in done:
                 return record.shard != done[record.id].shard
-            withdrawn = header.dataset.list_id and stage.shows_people and record.id not in unreadable
+            withdrawn = header.dataset.list_place and stage.shows_people and record.id not in unreadable
             return bool(options.overwrite or withdrawn)
 
         purge(folder, take_inventory(folder), is_unwanted)
-    causes = first_few((unreadable[name] for name in sorted(unreadable)), 20, "\n  ")
     if failed:
         raise BadClipsError(
             f"{len(unreadable):,} of {len(jobs):,} clips could not be prepared:\n  {causes}\n"
@@ -89,6 +95,16 @@ def require_same_settings(folder: Path, inventory: Inventory, header: Header) ->
         raise SmarthomeError(
             f"{folder}: was prepared with other settings ({', '.join(f'{k} was {former.get(k)!r}' for k in keys)}). "
             "Pass --name to keep both, or --overwrite to replace it"
+        )
+
+
+def _require_same_list(folder: Path, inventory: Inventory, header: Header, wanted: set[str]) -> None:
+    place = header.dataset.list_place
+    others = sorted({record.id for shard in inventory.shards for record in shard.records} - wanted)
+    if place and others and not inventory.is_of_list(folder, place, wanted):
+        raise SmarthomeError(
+            f"{folder}: holds {first_few(others)} from another list of this name. "
+            "Rename this list or pass --shards to keep both, or pass --overwrite to replace it"
         )
 
 

@@ -1,5 +1,7 @@
 """What a set's folder really holds, which can be more than its index lists."""
 
+import os
+from collections.abc import Container
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -28,6 +30,18 @@ class Inventory:
         """The recordings that are stored, but are no longer part of the set."""
         stored = {record.id for shard in self.shards for record in shard.records}
         return sorted(stored - {record.id for record in self.contents.records})
+
+    def is_of_list(self, folder: Path, place: str, recordings: Container[str]) -> bool:
+        """Lists of one name in two folders share a dataset's name, but must leave each other's sets alone.
+
+        Where the set's own list is unknown or has moved, recordings in common tell.
+        """
+        former = (self.header or self.shards[0].header).dataset.list_place
+        if former == place:
+            return True
+        if former and Path(os.path.normpath(folder.resolve().parents[1] / former)).exists():
+            return False
+        return any(record.id in recordings for shard in self.shards for record in shard.records)
 
 
 def take_inventory(folder: Path) -> Inventory:

@@ -1,6 +1,5 @@
 """The work on one recording, and a worker's batch of such jobs."""
 
-import os
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -12,7 +11,7 @@ from msgspec.structs import replace
 
 from smarthome.data_manifests import SmarthomeError
 from smarthome.preprocess.catalog.recordings import Recording
-from smarthome.preprocess.io.sources import Source
+from smarthome.preprocess.io.sources import Source, place_from
 from smarthome.preprocess.records import Facts, Header, Record
 
 from .storage import Stored
@@ -38,10 +37,7 @@ class Job:
         return replace(record, clips=recording.clips, untrimmed=recording.untrimmed, parts=recording.parts)
 
     def places_from(self, folder: Path) -> list[tuple[str, str]]:
-        """The sources' paths, relative where they can be, so that data and shards can be moved together."""
-        paths = (os.path.abspath(source.path) for source in self.sources)  # noqa: PTH100
-        places = (os.path.relpath(path, folder) if path.startswith(folder.drive) else path for path in paths)
-        return [(place, source.member) for place, source in zip(places, self.sources)]
+        return [(place_from(folder, source.path), source.member) for source in self.sources]
 
 
 class SetWriter(Protocol):

@@ -27,6 +27,7 @@ class SkeletonRecording:
     raw: Skeleton  # in the set's layout, but not yet normalised
     centre: bool  # whether it is in the sensor's space, and so is moved to the origin
     damaged_frames_in: Callable[[Span], int] | None = None  # of the video that it was estimated from
+    watch_video: Callable[[], np.ndarray] | None = None  # on which of that video's frames somebody is
     file_flags: Sequence[str] = ()
 
     @property
@@ -35,6 +36,9 @@ class SkeletonRecording:
 
     def occupied(self) -> np.ndarray:
         return self.raw.present.sum(1) > 0
+
+    def unseen(self) -> np.ndarray:
+        return self.watch_video() & ~self.occupied() if self.watch_video else np.zeros(len(self.times_s), bool)
 
     def flags(self) -> list[str]:
         return self.facts().flags

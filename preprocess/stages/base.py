@@ -9,7 +9,8 @@ from typing import Any, ClassVar, Generic, Literal, Protocol, Self, TypeVar
 import msgspec
 import numpy as np
 
-from smarthome.preprocess.catalog.recordings import Recording
+from smarthome.preprocess.catalog.recordings import Catalog, Recording
+from smarthome.preprocess.io.errors import first_few, log
 from smarthome.preprocess.io.resources import Resources
 from smarthome.preprocess.records import Facts, Record, Settings, digest
 from smarthome.preprocess.shards.jobs import Job
@@ -34,6 +35,9 @@ class Prepared(Protocol):
 
     def occupied(self) -> np.ndarray:
         """Whether somebody is there, for each of `times_s`."""
+
+    def unseen(self) -> np.ndarray:
+        """Where somebody is there all the same, of whom the clips hold nothing."""
 
     def flags(self) -> list[str]:
         """Those that the whole recording would get as a clip of a set."""
@@ -99,3 +103,12 @@ class Stage(ABC, Generic[SettingsT, ResultT]):
 def spans_of(recording: Recording) -> str:
     """Changes when a recording's segments do."""
     return digest([(clip.id, clip.start_s, clip.end_s) for clip in recording.clips] if recording.untrimmed else None)
+
+
+def count_left_out(catalog: Catalog, kind: FileKind, advice: str = "") -> int:
+    """Names the recordings that lack the kind of file which a stage reads."""
+    lacking = [recording.id for recording in catalog.recordings if not getattr(recording, kind)]
+    if lacking:
+        note = f"Left out {len(lacking):,} recordings that have no {kind} file: {first_few(lacking)}"
+        log.warning(f"{note}. {advice}" if advice else note)
+    return len(lacking)

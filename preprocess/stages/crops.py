@@ -35,7 +35,7 @@ from smarthome.preprocess.timing import from_zero, same_times
 from smarthome.preprocess.video import decoding
 from smarthome.preprocess.video.jpeg import decode_frames
 
-from .base import DAMAGED, OVERRUN, FileKind, Stage
+from .base import DAMAGED, OVERRUN, FileKind, Stage, count_left_out
 from .detections import DetectionStage, job_from_boxes, load_detections, require_current_boxes, stored_settings
 from .estimation import Estimation
 from .sets import open_shards
@@ -203,7 +203,14 @@ def build_crops(
     settings = crop.settings(detection, catalog.dataset.people, has_skeleton_files)
     stage = CropStage(settings, resources.absolute(), catalog.layout)
     folder = workspace.set_folder(stage.name, options.name or stage.settings.default_name)
-    header = Header(FORMAT_VERSION, stage.name, stage.settings.stored(), catalog.dataset, boxes_from=boxes_folder.name)
+    header = Header(
+        FORMAT_VERSION,
+        stage.name,
+        stage.settings.stored(),
+        catalog.dataset,
+        boxes_from=boxes_folder.name,
+        left_out=count_left_out(catalog, "video"),
+    )
     if folder.exists() and not options.overwrite:
         require_same_settings(folder, take_inventory(folder), header)  # now, not after hours of detection
     if not crop.detections:

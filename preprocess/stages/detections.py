@@ -117,6 +117,11 @@ class DetectionStage(Stage[DetectionSettings, Detections]):
 
     def build(self, catalog: Catalog, folder: Path, options: BuildOptions, workers: int | None) -> None:
         recordings = catalog.with_video()
+        if self.backend.reads_skeletons and not any(recording.skeleton for recording in recordings):
+            raise SmarthomeError(
+                f"{catalog.origin}: has no skeleton files, which --detector {self.backend.name} reads. "
+                "Use --detector detr or, for one person and without --privacy, blazepose"
+            )
         companions = self.backend.companions(recordings, self.resources)
         jobs = [Job(r, list(filter(None, [r.video, companion]))) for r, companion in zip(recordings, companions)]
         header = Header(FORMAT_VERSION, self.name, self.settings.stored(), catalog.dataset)

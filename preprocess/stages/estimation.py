@@ -5,15 +5,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from smarthome.data_manifests import LAYOUTS, SmarthomeError
 from smarthome.preprocess.catalog.recordings import Catalog, Recording
 from smarthome.preprocess.detection.backends import backend_named
+from smarthome.preprocess.detection.backends.joints import boxes_around
 from smarthome.preprocess.detection.hints import TrackHints
-from smarthome.preprocess.detection.schema import Detections
+from smarthome.preprocess.detection.schema import Detections, collect
 from smarthome.preprocess.detection.settings import DetectionSettings
+from smarthome.preprocess.detection.tracking import occupied_frames
 from smarthome.preprocess.detection.watching import watched
 from smarthome.preprocess.io.errors import log
 from smarthome.preprocess.io.resources import Resources
+from smarthome.preprocess.io.sources import Source
 from smarthome.preprocess.records import Header, Record
 from smarthome.preprocess.shards.format import INDEX, read_index
 from smarthome.preprocess.shards.inventory import take_inventory
@@ -24,6 +29,7 @@ from smarthome.preprocess.skeletons.estimation.video import estimate_skeleton
 from smarthome.preprocess.skeletons.schema import Skeleton
 from smarthome.preprocess.skeletons.settings import EstimationOptions, EstimationSettings
 from smarthome.preprocess.video import decoding
+from smarthome.preprocess.video.folders import require_clock
 from smarthome.preprocess.video.ledger import Damage
 
 from .base import spans_of
@@ -55,6 +61,8 @@ class Estimation:
     def skeleton(self, recording: Recording, detections: Detections | None = None) -> Estimate:
         """`detections` are the recording's own, if they are already stored."""
         assert recording.video
+        if recording.untrimmed:
+            require_clock(recording.video)
         if detections is None and self.detection:
             detections = self.detection.prepare(recording)
         if detections:
@@ -74,8 +82,20 @@ class Estimation:
     def skeleton_for(self, job: Job) -> Estimate:
         with suppress(SmarthomeError):  # an earlier estimate only saves time
             if job.earlier:
+                if job.recording.untrimmed:
+                    require_clock(job.sources[0])
                 return Skeleton(**job.earlier.load()[0]), Damage()
         return self.skeleton(job.recording, load_detections(job.upstream) if job.upstream else None)
+
+    def occupied(self, video: Source, skeleton: Skeleton) -> np.ndarray:
+        """Whether somebody is in each frame, also where the estimator has lost them, as after a fall."""
+        assert skeleton.joints_px is not None
+        found = {
+            frame: boxes_around(pixels[there], 1.0)
+            for frame, (pixels, there) in enumerate(zip(skeleton.joints_px, skeleton.present))
+        }
+        detections = collect(skeleton.times_s, decoding.read_display(video).size, found)
+        return occupied_frames(watched(detections, decoding.Footage(video, detections.times_s, detections.frame_size)))
 
 
 def choose_estimation(
@@ -87,6 +107,7 @@ def choose_estimation(
     """
     stored = former.settings.get("estimation") if former else None
     name = options.detections or (former.boxes_from if former and stored else _usual_detections(workspace, catalog))
+    name = "" if name == "none" else name
     detection = read_index(workspace.set_folder(DetectionStage.name, name))[0].settings if name else None
     people = options.people or (stored and stored["people"]) or catalog.dataset.people or 1
     settings = EstimationSettings(people=people, detection=detection)

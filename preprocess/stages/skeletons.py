@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -32,7 +32,7 @@ from smarthome.preprocess.skeletons.settings import EstimationOptions, ReadingOp
 from smarthome.preprocess.skeletons.views import normalise, require_rotatable
 from smarthome.preprocess.timing import WHOLE, Span, frames_in
 
-from .base import DAMAGED, OVERRUN, FileKind, Stage, spans_of
+from .base import DAMAGED, OVERRUN, FileKind, Stage, count_left_out, spans_of
 from .workspace import Workspace
 
 if TYPE_CHECKING:
@@ -173,7 +173,14 @@ class SkeletonStage(Stage[SkeletonSettings, SkeletonRecording]):
         (skeleton, damage), settings = estimated or self.estimation.skeleton(recording), self.settings
         if settings.file_layout != settings.layout:
             skeleton = map_joints(skeleton, LAYOUTS[settings.file_layout], LAYOUTS[settings.layout])
-        return SkeletonRecording(recording.video, settings, skeleton, centre=True, damaged_frames_in=damage.frames_in)
+        return SkeletonRecording(
+            recording.video,
+            settings,
+            skeleton,
+            centre=True,
+            damaged_frames_in=damage.frames_in,
+            watch_video=partial(self.estimation.occupied, recording.video, skeleton),
+        )
 
     def _read(self, recording: Recording) -> SkeletonRecording:
         source, settings = recording.skeleton, self.settings
@@ -230,7 +237,8 @@ def build_skeletons(
     if not options.overwrite:
         stage = SkeletonStage(_with_stored_rate(stage.settings, folder, workspace.dataset))
     joints = list(LAYOUTS[stage.settings.layout].joints)
-    header = Header(FORMAT_VERSION, stage.name, stage.settings.stored(), catalog.dataset, joints=joints)
+    left_out = count_left_out(catalog, "skeleton", "--from-video estimates the skeletons of every video")
+    header = Header(FORMAT_VERSION, stage.name, stage.settings.stored(), catalog.dataset, joints, left_out=left_out)
     jobs = [stage.job_for(recording) for recording in catalog.recordings if recording.skeleton]
     build_set(folder, header, jobs, stage, options, workspace.jobs)
     return folder
@@ -254,7 +262,9 @@ def _build_from_video(
     settings = SkeletonSettings(layout=layout, file_layout=own_layout, view=shape.chosen_view, estimation=estimation)
     stage = SkeletonStage(settings, resources.absolute())
     joints, dataset = list(LAYOUTS[layout].joints), msgspec.structs.replace(catalog.dataset, people=estimation.people)
-    header = Header(FORMAT_VERSION, stage.name, settings.stored(), dataset, joints=joints, boxes_from=boxes_from)
+    header = Header(
+        FORMAT_VERSION, stage.name, settings.stored(), dataset, joints, boxes_from, count_left_out(catalog, "video")
+    )
     jobs = estimation_jobs(workspace, catalog, folder, header, stage.revision)
     build_set(folder, header, jobs, stage, options, workspace.jobs)
     return folder

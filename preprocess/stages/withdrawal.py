@@ -7,15 +7,13 @@ from smarthome.preprocess.catalog.recordings import Catalog
 from smarthome.preprocess.io.atomic import sole_writer
 from smarthome.preprocess.io.errors import first_few, log
 from smarthome.preprocess.records import Record
-from smarthome.preprocess.shards.inventory import Inventory, take_inventory
+from smarthome.preprocess.shards.inventory import take_inventory
 from smarthome.preprocess.shards.purge import purge
 
 from . import STAGES, stage_named
 
 
 def purge_withdrawn(catalog: Catalog, dataset_folder: Path) -> None:
-    if not catalog.dataset.list_id:
-        return  # in a download, a file that is gone may only be on an unplugged disk
     listed = {recording.id: {clip.id for clip in recording.clips} for recording in catalog.recordings}
 
     for name, stage in ((name, stage_named(name)) for name in STAGES if (dataset_folder / name).exists()):
@@ -23,7 +21,7 @@ def purge_withdrawn(catalog: Catalog, dataset_folder: Path) -> None:
         for folder in sorted((dataset_folder / name).glob("*/")) if stage.shows_people else ():
             inventory = take_inventory(folder)
             withdrawn = sorted({r.id for shard in inventory.shards for r in shard.records if is_withdrawn(r)})
-            if withdrawn and _is_of(catalog, inventory):
+            if withdrawn and inventory.is_of_list(folder, catalog.dataset.list_place, listed):
                 with sole_writer(folder):
                     purge(folder, take_inventory(folder), is_withdrawn)
                 log.warning(f"Purged from {folder} what left the list: {first_few(withdrawn)}")
@@ -33,12 +31,3 @@ def _is_withdrawn(listed: dict[str, set[str]], stored_by_clip: bool, record: Rec
     if record.id not in listed:
         return True
     return stored_by_clip and any(clip.id not in listed[record.id] for clip in record.clips)
-
-
-def _is_of(catalog: Catalog, inventory: Inventory) -> bool:
-    """Lists of one name in two folders share a dataset's name, but must leave each other's sets alone."""
-    list_id = (inventory.header or inventory.shards[0].header).dataset.list_id
-    if list_id:
-        return list_id == catalog.dataset.list_id
-    stored = {record.id for shard in inventory.shards for record in shard.records}
-    return any(recording.id in stored for recording in catalog.recordings)

@@ -1,12 +1,15 @@
 """Where a dataset and its prepared sets lie."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+
+import msgspec
 
 from smarthome.data_manifests import SmarthomeError
 from smarthome.preprocess.catalog.datasets import open_catalog
-from smarthome.preprocess.catalog.recordings import Catalog, dataset_name
+from smarthome.preprocess.catalog.recordings import Catalog, dataset_name, is_clip_list
 from smarthome.preprocess.io.errors import log
+from smarthome.preprocess.io.sources import place_from
 from smarthome.preprocess.shards.format import set_folder
 from smarthome.preprocess.skeletons.settings import ReadingOptions
 
@@ -40,5 +43,9 @@ class Workspace:
             if not skip_bad:
                 raise SmarthomeError(f"{cause}. It may hold clips: mend or move it, or add --skip-bad")
             log.warning(f"Skipped {cause}")
-        purge_withdrawn(catalog, self.shards / dataset_name(self.dataset))
+        if is_clip_list(self.dataset):  # in a download, a file that is gone may only be on an unplugged disk
+            folder = self.shards / dataset_name(self.dataset)
+            place = place_from(folder.resolve(), Path(self.dataset).resolve())
+            catalog = replace(catalog, dataset=msgspec.structs.replace(catalog.dataset, list_place=place))
+            purge_withdrawn(catalog, folder)
         return catalog

@@ -9,7 +9,7 @@ import numpy as np
 
 from smarthome.data_manifests import SmarthomeError
 from smarthome.preprocess.io import limits
-from smarthome.preprocess.io.sources import IMAGE_SUFFIXES, Source, frame_files, rate_file
+from smarthome.preprocess.io.sources import IMAGE_SUFFIXES, RATE_FILE, Source, frame_files, rate_file
 
 from .ledger import Decoded
 from .opening import USUAL_RATE
@@ -55,3 +55,12 @@ def _read_rate(path: Path) -> float:
     if not _RATES[0] <= rate <= _RATES[1]:
         raise SmarthomeError(f"{path} holds {text[:20]!r}; expected frames a second, such as 25, 12.5 or 30000/1001")
     return rate
+
+
+def require_clock(video: Source) -> None:
+    """For segments and timelines, whose times would be wrong at an assumed rate."""
+    if video.is_folder and not rate_file(video.path):
+        raise SmarthomeError(
+            f"{video}: a folder of frames has no clock to cut segments by. "
+            f"Write its frames a second in a file {RATE_FILE}, inside it or beside it"
+        )

@@ -122,6 +122,7 @@ def test_boxes_give_small_people_and_several_their_skeletons(footage, pose_weigh
     assert "flagged empty" in prep("skeletons", *options).stdout
     prep("detect", *options[:2], "--boxes", "boxes")
     assert "flagged empty" in prep("skeletons", *options).stdout  # a set keeps its settings
+    assert "flagged empty" in prep("skeletons", *options, "--detections", "none", "--name", "alone").stdout
     assert "detections imported" in prep("skeletons", *options, "--people", 2, "--overwrite").stderr
     clip = open_shards("shards/own/skeletons/raw")["hall"]
     assert clip.present.all() and sorted((clip.joints_px[:, :, 0, 0] > 800).sum(0)) == [0, len(frames)]
@@ -148,10 +149,45 @@ def test_a_list_of_videos_is_enough_to_train_predict_preview_and_export(footage,
     (result,) = json.loads(train("predict", "run", "s3_adl_20.mp4", *weights, "--json").stdout)
     stored = next(line for line in Path("run/predictions.csv").read_text().splitlines() if "s3_adl_20" in line)
     assert result["scores"]["sit"] == pytest.approx(float(stored.split(",")[3]), abs=1e-5)
+    assert "fps.txt" in train("predict", "run", "s3_adl_20.mp4", *weights, "--fps", 5, status=2).stderr
     prep("export", *home)
     prep("preview", "s3_adl_20", *home)
     on_frames = cv2.imread("previews/s3_adl_20.png")[48:268, :220]
     assert on_frames.std() > 40 and (np.abs(on_frames.astype(int) - (0, 140, 255)).max(-1) < 30).sum() > 50
+
+
+def test_someone_whom_the_estimator_loses_stays_on_the_timeline(footage, pose_weights, monkeypatch):
+    sitting, standing = footage("s3_adl_20"), footage("s3_fall_19")
+    for name, frames in {"sit": sitting, "stand": standing, "held": sitting + sitting[-1:] * 32}.items():
+        write_video(Path(f"{name}.mp4"), frames, 5)
+    home, weights = (
+        clip_list("label,video,split", "sit,sit.mp4,train", "stand,stand.mp4,train"),
+        ["--pose-weights", pose_weights],
+    )
+    prep("skeletons", *home, *weights)
+    train_tiny("lstm", *home, "--split", "given", "--run", "run")
+    estimate = blazepose.BlazePose.estimate
+    monkeypatch.setattr(blazepose.BlazePose, "estimate", lambda s, f, r: estimate(s, f, r) if f.time_s < 2 else None)
+    events = json.loads(
+        train("predict", "run", "held.mp4", *weights, "--timeline", "--min-confidence", 0, "--json").stdout
+    )
+    assert events[0]["start_s"] == 0 and events[0]["activity"] != "unknown"
+    assert [events[-1][key] for key in ("activity", "start_s", "end_s")] == [
+        "unknown",
+        pytest.approx(2),
+        pytest.approx(8),
+    ]
+
+
+def test_segments_of_a_folder_of_frames_ask_for_its_rate(footage, pose_weights):
+    Path("frames").mkdir()
+    for number, image in enumerate(footage("s3_adl_20")):
+        cv2.imwrite(f"frames/{number}.png", image[..., ::-1])
+    options = [*clip_list("label,video,start_s,end_s", "a,frames,0.1,0.2"), "--pose-weights", pose_weights]
+    assert "fps.txt" in prep("skeletons", *options, status=1).stderr
+    Path("frames/fps.txt").write_text("20")
+    prep("skeletons", *options)
+    assert len(open_shards("shards/own/skeletons/raw")["frames@0.1-0.2"].times_s) == 2
 
 
 def test_a_new_segment_or_view_starts_from_the_joints_that_are_stored(footage, pose_weights, estimates):

@@ -143,7 +143,40 @@ def test_a_list_of_the_same_name_in_another_folder_leaves_these_sets_alone(home)
     Path("elsewhere").mkdir()
     other = clip_list("label,skeleton", "a,../anneliese.npy", name="elsewhere/own.csv")
     prep("skeletons", *other, *LAYOUT, "--name", "theirs")
+    assert "another list of this name" in prep("skeletons", *other, *LAYOUT, status=1).stderr
     assert content_of(RAW) == before
+
+
+@pytest.mark.parametrize("original_stays", [True, False])
+def test_withdrawal_reaches_every_set_of_a_project_that_was_copied_or_moved(
+    home, tmp_path, monkeypatch, original_stays
+):
+    prep("crops", *home, "--boxes", "boxes", "--size", 16)
+    shutil.copytree(tmp_path, copy := tmp_path.with_name(f"{tmp_path.name}-copy"))
+    if not original_stays:
+        Path("own.csv").unlink()
+    monkeypatch.chdir(copy)
+    prep("skeletons", *listing(PEOPLE[1:]), *LAYOUT)
+    assert b"anneliese" not in bytes_in(FULL) + bytes_in(RAW) and b"anneliese" in bytes_in(tmp_path / FULL)
+
+
+def test_an_overwrite_that_prepares_nothing_leaves_the_set_as_it_was(home):
+    before = shards(RAW), content_of(RAW)
+    assert "left as it was" in prep("skeletons", *home, "--layout", "coco17", "--overwrite", status=1).stderr
+    assert (shards(RAW), content_of(RAW)) == before
+
+
+def test_rows_without_the_file_that_a_stage_reads_are_named_up_to_the_results(home):
+    Path("own.csv").write_text(Path("own.csv").read_text().replace("anneliese.npy", ""))
+    assert "no skeleton file: anneliese" in prep("skeletons", *home, *LAYOUT).stderr
+    assert "1 recordings are left out" in prep("info", *home).stdout
+    assert "1 recordings were left out" in train_tiny("lstm", *home, "--split", "cs").stdout
+
+
+def test_pose_boxes_are_refused_at_once_for_a_list_of_videos():
+    block_clip("a", [(30, 30)])
+    assert "blazepose" in prep("crops", *clip_list("label,video", "x,a.mp4"), "--detector", "pose", status=1).stderr
+    assert not Path("shards").exists()
 
 
 def test_the_data_of_a_missing_file_is_kept_and_announced_until_it_is_purged(home):

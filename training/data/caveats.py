@@ -7,7 +7,7 @@ from smarthome.preprocess.io.errors import first_few
 from smarthome.preprocess.stages import stage_named
 
 from .modalities import modality_named
-from .splits import Split
+from .splits import Split, leading_first
 
 _MANY_FLAGGED = 0.1  # of all clips, or of the test clips; a few are ordinary failures of tracking
 
@@ -54,6 +54,9 @@ def _about_sharing(split: Split) -> Iterator[str]:
 def _about_the_clips(split: Split) -> Iterator[str]:
     if skipped := sorted({name for stored in split.sets.values() for name in stored.contents.unreadable}):
         yield f"{len(skipped):,} unreadable recordings were skipped: {first_few(skipped)}."
+    leading = leading_first(split.sets)[0]
+    if left_out := split.sets[leading].header.left_out:
+        yield f"{left_out:,} recordings were left out, as they have no {modality_named(leading).noun}."
     for name, stored in split.sets.items():
         modality = modality_named(name)
         if empty := [clip.id for clip in split.clips if not modality.has_data(stored, clip.id)]:

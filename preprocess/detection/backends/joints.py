@@ -37,16 +37,16 @@ class JointBoxes(GivenBoxes):
         if not len(skeleton.times_s):
             return {frame: np.empty((0, 5)) for frame in range(frames)}
         pixels = skeleton.joints_px[poses_shown(len(skeleton.times_s), video.times_s)]
-        rows = _boxes_around(pixels, _BYSTANDER_SCORE)  # (frames, persons, 5)
+        rows = boxes_around(pixels, _BYSTANDER_SCORE)  # (frames, persons, 5)
         rows[:, 0, 4] = _ACTOR_SCORE
         found = {frame: persons[np.isfinite(persons).all(1)] for frame, persons in enumerate(rows)}
-        for frame, row in zip(reading.passers_frames.tolist(), _boxes_around(reading.passers_px, _PASSER_SCORE)):
+        for frame, row in zip(reading.passers_frames.tolist(), boxes_around(reading.passers_px, _PASSER_SCORE)):
             if frame < frames:
                 found[frame] = np.vstack([found[frame], row])
         return found
 
 
-def _boxes_around(pixels: np.ndarray, score: float) -> np.ndarray:
+def boxes_around(pixels: np.ndarray, score: float) -> np.ndarray:
     tight = np.concatenate([np.fmin.reduce(pixels, -2), np.fmax.reduce(pixels, -2)], -1)
     scores = np.full((*tight.shape[:-1], 1), score)
     return np.concatenate([boxes.grown(tight, _PADDING * boxes.side(tight)), scores], -1)
