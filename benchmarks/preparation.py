@@ -112,7 +112,7 @@ def main(parts: tuple[str, ...], videos: Path | None, repeats: int, pose_weights
             "skeletons": lambda: skeletons(bench, 1600),
             "crops": lambda: crops(bench, files, 20),
             "read": lambda: read(bench, files),
-            "detect": lambda: detection.commands(bench, files, 6, pose_weights),
+            "detect": lambda: detection.commands(bench, files, 8, pose_weights),
             "networks": lambda: detection.networks(bench, files),
             "pose": lambda: pose.estimation(bench, files, pose_weights),
         }

@@ -1,5 +1,7 @@
 """Reading arrays from shards, in any process."""
 
+import atexit
+import io
 import os
 from dataclasses import dataclass
 from functools import lru_cache
@@ -12,11 +14,21 @@ import numpy as np
 from .format import group_of, naming_damage
 
 
+class _KeptFile(io.FileIO):
+    def __del__(self) -> None:
+        self.close()  # when HDF5 lets go of it, and without the warning about a forgotten file
+
+
 @lru_cache(maxsize=64)
 def _open(path: Path, _process: int) -> h5py.File:
-    """A shard never changes, so it needs no lock, and its handle can be kept. A forked child opens its own."""
-    # With the usual driver, HDF5 would refuse the user's own h5py.File of a shard that is open here without a lock.
-    return h5py.File(path, "r", driver="stdio", locking=False, rdcc_nbytes=0)
+    """A shard never changes, so its handle can be kept. A forked child opens its own.
+
+    HDF5 takes no lock on a Python file. Its `locking=False` would make it refuse the user's own h5py.File of the shard.
+    """
+    return h5py.File(_KeptFile(path), "r", rdcc_nbytes=0)
+
+
+atexit.register(_open.cache_clear)  # HDF5 cannot close a Python file once Python is gone
 
 
 def read_array(group: h5py.Group, key: str, rows: slice) -> np.ndarray:

@@ -4,6 +4,7 @@ import errno
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import h5py
@@ -53,6 +54,23 @@ def test_a_shard_that_another_program_has_locked_is_read_and_kept(home):
             fcntl.flock(file, fcntl.LOCK_EX)
         prep("skeletons", *home, *LAYOUT)
         assert shards(RAW) == before and len(content_of(RAW)) == len(PEOPLE)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_reader_does_not_disturb_its_parent_and_both_end_cleanly(home):
+    script = f"""
+import os, sys
+from smarthome.preprocess import open_shards
+clips = open_shards({str(RAW)!r})
+def read():
+    return [clip.joints.sum() for clip in clips.values()]
+first, child = read(), os.fork()
+assert all(read() == first for _ in range(20))
+assert not child or os.waitpid(child, 0)[1] == 0
+kept = clips["anneliese"].stored._group()
+"""
+    ended = subprocess.run([sys.executable, "-W", "error::ResourceWarning", "-c", script], capture_output=True)
+    assert ended.returncode == 0 and b"Error" not in ended.stderr and b"ResourceWarning" not in ended.stderr
 
 
 @pytest.mark.parametrize("number", [errno.EIO, errno.ESTALE, errno.EACCES, errno.ENOENT])

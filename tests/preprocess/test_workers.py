@@ -27,6 +27,7 @@ def work(task):
         raise SmarthomeError("the disk is full")
     return task * 2
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it switched off
 try:
     print(sorted(Workers(2).map(work, sys.argv[1:])))
 except (SmarthomeError, KeyboardInterrupt) as error:

@@ -1,3 +1,4 @@
+import copy
 from dataclasses import replace
 
 import numpy as np
@@ -5,7 +6,7 @@ import pytest
 import torch
 
 from smarthome.training.engine.optimizers import WeightAverage, learning_rate
-from smarthome.training.runs.checkpoints import load_resume_state
+from smarthome.training.runs import checkpoints
 from smarthome.training.zoo import MODELS
 from smarthome.training.zoo.recipes import Recipe
 
@@ -45,8 +46,9 @@ def test_the_average_forgets_the_untrained_weights_and_then_remembers_a_twentiet
     assert step_to(65, step=900) == pytest.approx((16, 16))  # a fiftieth of the way
 
 
-def test_a_run_keeps_the_average_and_not_the_last_weights(untrimmed, tmp_path):
+def test_a_run_keeps_the_average_and_not_the_last_weights(untrimmed, monkeypatch):
+    state = {}
+    monkeypatch.setattr(checkpoints, "save_resume_state", lambda _, latest: state.update(copy.deepcopy(latest)))
     untrimmed.train("lstm", "--run", "run", "--set", "batch=1")  # no validation, so the last epoch is kept
-    state = load_resume_state(tmp_path / "run")
     torch.testing.assert_close(weights_of("run"), dict(state["judged"]), rtol=0, atol=0)
     assert not torch.equal(weights_of("run")["head.1.weight"], state["network"]["head.1.weight"])
