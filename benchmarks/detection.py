@@ -54,6 +54,7 @@ def networks(bench: Bench, videos: list[Path]) -> None:
     import transformers
     from torchvision.models import detection
 
+    transformers.logging.set_verbosity_error()
     torch.set_num_threads(1)
     torch.manual_seed(0)
     image = next(read_frames(Source(videos[0]))).rgb().copy()

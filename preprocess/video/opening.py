@@ -79,7 +79,7 @@ def open_stream(file: IO[bytes], demuxer: str | None = None, probe_bytes: int | 
     with container:
         stream = container.streams.best("video")
         if not isinstance(stream, av.VideoStream) or stream.codec_context is None:
-            raise SmarthomeError("it has no video stream that can be decoded")
+            raise SmarthomeError("it has no video stream that can be decoded, or its index is cut off")
         limits.refuse_above(max(stream.width, stream.height), limits.SIDE_PX, "pixels a side")
         stream.codec_context.thread_count = 1
         yield OpenVideo(container, stream)

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from smarthome.data_manifests import DATASETS, SmarthomeError
+from smarthome.data_manifests import SmarthomeError
 from smarthome.preprocess.catalog.recordings import dataset_name
 from smarthome.preprocess.shards.format import set_names
 from smarthome.preprocess.stages.sets import open_complete_set
@@ -39,7 +39,7 @@ def split_of(run: Run, dataset: str | None, shards: Path | None) -> Split:
     """The run's own clips, from where it found them or from where they lie now."""
     config = run.config
     where = (shards or Path(config.origin.shards), dataset or config.origin.dataset)
-    if not dataset and where[1] not in DATASETS and Path(where[1]).suffix and not Path(where[1]).exists():
+    if not dataset and where[1].lower().endswith((".csv", ".toml")) and not Path(where[1]).exists():
         raise SmarthomeError(f"{where[1]}: is no longer there. Say where it is now with --dataset")
     for name, used in config.sets.items():
         present = set_names(where[0], dataset_name(where[1]), name)
