@@ -7,7 +7,7 @@ TRAIN_CMD ?= "$(BIN)/smarthome-train"
 PYTEST := "$(BIN)/python" -m pytest
 PACKAGES := cli data_manifests inference models preprocess reports training
 
-.PHONY: help install demo test test-gpu gpu-check test-detectron2 lint bench bench-train bench-scale \
+.PHONY: help install demo test test-gpu gpu-check test-detectron2 lint bench bench-train bench-video bench-scale \
 	reproduce-smarthome reproduce-ntu reproduce-pku ablation
 
 help:
@@ -59,6 +59,9 @@ bench: $(INSTALLED) ## Preparation beside the published procedure; VIDEOS=folder
 
 bench-train: $(INSTALLED) ## Training speed beside a plain float32 loop; MODEL=i3d times one model
 	"$(BIN)/python" -m benchmarks.training $(MODEL) $(ARGS)
+
+bench-video: $(INSTALLED) ## Accuracy against the time from raw video to a model; ARGS="--dataset D --data DIR"
+	"$(BIN)/python" -m benchmarks.video_models $(ARGS)
 
 bench-scale: $(INSTALLED) ## Time and memory on a generated dataset of Smarthome's size
 	"$(BIN)/python" -m benchmarks.scale $(ARGS)

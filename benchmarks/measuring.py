@@ -20,7 +20,7 @@ from smarthome.preprocess.sample import lcrnet_json, perform
 from smarthome.preprocess.sample.body import ACTIONS
 
 SMARTHOME_CLIPS, SMARTHOME_FRAMES = 16_115, 3_900_000
-PREP, TRAIN = (str(Path(sys.executable).with_name(f"smarthome-{name}")) for name in ("prep", "train"))
+PREP, TRAIN, LOG = (str(Path(sys.executable).with_name(f"smarthome-{name}")) for name in ("prep", "train", "log"))
 CORES = joblib.cpu_count()
 
 

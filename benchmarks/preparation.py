@@ -17,11 +17,11 @@ from smarthome.preprocess.sample.body import ACTIONS
 from smarthome.preprocess.sample.scene import Camera, film, project
 from smarthome.preprocess.video.encoding import write_video
 
-from . import detection, pose
+from . import daily_log, detection, embedding, pose
 from .bench import Bench, show
 from .measuring import CORES, machine, write_skeletons
 
-PARTS = ("skeletons", "crops", "read", "pose", "detect", "networks")
+PARTS = ("skeletons", "crops", "read", "pose", "detect", "networks", "embed", "log")
 
 
 def skeletons(bench: Bench, clips: int) -> None:
@@ -114,6 +114,8 @@ def main(parts: tuple[str, ...], videos: Path | None, repeats: int, pose_weights
             "read": lambda: read(bench, files),
             "detect": lambda: detection.commands(bench, files, 8, pose_weights),
             "networks": lambda: detection.networks(bench, files),
+            "embed": lambda: embedding.encoders(bench, files),
+            "log": lambda: daily_log.footage(bench, files, pose_weights),
             "pose": lambda: pose.estimation(bench, files, pose_weights),
         }
         for part in parts or PARTS:

@@ -27,7 +27,10 @@ from smarthome.training.zoo import MODELS
 
 from .measuring import PREP, machine, measure
 
-CLASSIFIERS = [name for name, spec in MODELS.items() if not spec.finds_segments and not spec.takes_user_code]
+# Those on stored features train in seconds, and `make bench-video` times them.
+CLASSIFIERS = [
+    name for name, spec in MODELS.items() if "embeddings" not in spec.modalities and not spec.takes_user_code
+]
 _WARM_UP = 4
 _COLUMNS = ("recipe", "batch", "precision", "ours clips/s", "on data", "plain clips/s", "ratio")
 

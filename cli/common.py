@@ -1,4 +1,4 @@
-"""Options and error handling that both programs share."""
+"""Options and error handling that the programs share."""
 
 import dataclasses
 import functools
@@ -16,6 +16,7 @@ import msgspec
 
 from smarthome.data_manifests import DATASETS, LAYOUTS, SmarthomeError, UsageError
 from smarthome.preprocess.catalog.recordings import DATASET_FORMS, DATASET_SUFFIXES, is_class_folders
+from smarthome.preprocess.embeddings.settings import ENCODERS, parse_encoder
 from smarthome.preprocess.io.resources import Resources
 from smarthome.preprocess.skeletons.settings import ReadingOptions
 from smarthome.preprocess.stages.workspace import Workspace
@@ -34,7 +35,7 @@ class FiniteRange(click.FloatRange):
         return number
 
 
-class Program(click.Group):
+class SingleProgram(click.Command):
     """Our own errors and the system's become a message and exit status 1."""
 
     def invoke(self, context: click.Context) -> Any:
@@ -52,6 +53,10 @@ class Program(click.Group):
             raise click.ClickException(str(error)) from error
         finally:
             log.removeHandler(handler)
+
+
+class Program(SingleProgram, click.Group):
+    """The same, with commands."""
 
 
 def together(*decorators: Decorator) -> Decorator:
@@ -133,15 +138,21 @@ device_option = click.option("--device", default="auto", callback=_known_device,
 pose_weights_option = click.option(
     "--pose-weights", type=PATH, metavar="DIR", help="The pose estimator's files, in place of a download."
 )
-resource_options = option_group(
-    "resources",
-    Resources,
+encoder_option = click.option(
+    "--encoder",
+    metavar="NAME|DIR",
+    callback=lambda _context, _parameter, value: value and parse_encoder(value),
+    help=f"{', '.join(ENCODERS)}, another model of those families on the Hugging Face hub, or a folder with one.",
+)
+_detector_resources = together(
     click.option("--weights", type=PATH, help="The detector's weights, in place of a download."),
     click.option("--config", type=PATH, help="detectron2's YAML, in place of its zoo's Mask R-CNN."),
     click.option("--boxes", type=PATH, help="A folder of <clip>.json boxes, in place of a detector."),
     pose_weights_option,
     device_option,
 )
+detector_resource_options = option_group("resources", Resources, _detector_resources)
+resource_options = option_group("resources", Resources, _detector_resources, encoder_option)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 SETTINGS = {"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 110}
 

@@ -50,7 +50,7 @@ _SHORTCUTS: dict[str, Decorator] = {
 }
 
 
-def _pairs(_context: click.Context, _parameter: click.Parameter, items: tuple[str, ...]) -> dict[str, str]:
+def parse_pairs(_context: click.Context, _parameter: click.Parameter, items: tuple[str, ...]) -> dict[str, str]:
     if bad := [item for item in items if "=" not in item]:
         raise click.BadParameter(f"{bad[0]} is not KEY=VALUE")
     return {key.strip(): value.strip() for key, _, value in (item.partition("=") for item in items)}
@@ -94,7 +94,7 @@ def command_for(spec: ModelSpec[Any]) -> click.Command:
     @click.option("--run", "folder", type=PATH, help="The run folder.  [default: runs/DATASET-MODEL-SPLIT]")
     @click.option("--recipe", type=click.Choice(list(spec.recipes)), default="default")
     @click.option(
-        "--set", "overrides", multiple=True, metavar="KEY=VALUE", callback=_pairs, help="Change a recipe field."
+        "--set", "overrides", multiple=True, metavar="KEY=VALUE", callback=parse_pairs, help="Change a recipe field."
     )
     @click.option(
         "--show-recipes",

@@ -10,11 +10,11 @@ from smarthome.preprocess.skeletons.settings import ReadingOptions
 from smarthome.preprocess.stages.workspace import Workspace
 
 from .common import PATH, FiniteRange, echo_json, json_option, reading_options, resource_options, workspace_options
-from .fit import DeviceOptions, device_options
+from .fit import DeviceOptions, device_options, parse_pairs
 
 _run_argument = click.argument("folder", metavar="RUN", type=PATH)
-_trust_option = click.option("--trust-code", is_flag=True, help="Run the Python file in a custom model's run folder.")
-_confidence_option = click.option(
+trust_option = click.option("--trust-code", is_flag=True, help="Run the Python file in a custom model's run folder.")
+confidence_option = click.option(
     "--min-confidence",
     type=FiniteRange(0, 1),
     default=0.5,
@@ -25,12 +25,10 @@ _confidence_option = click.option(
 @click.command()
 @_run_argument
 @workspace_options(default=None)
-@click.option(
-    "--timeline", is_flag=True, help="Slide a skeleton classifier along untrimmed recordings, and give its mAP."
-)
-@_confidence_option
+@click.option("--timeline", is_flag=True, help="Slide a classifier along untrimmed recordings, and give its mAP.")
+@confidence_option
 @device_options
-@_trust_option
+@trust_option
 @json_option
 def evaluate(
     folder: Path,
@@ -74,10 +72,10 @@ def evaluate(
 @click.option("--top", type=click.IntRange(1), default=3, help="Classes to print for each clip.")
 @click.option("--timeline", is_flag=True, help="Treat each file as a long recording, and list its activities.")
 @click.option("--out", type=PATH, default=".", help="The folder for each timeline's CSV and picture.")
-@_confidence_option
+@confidence_option
 @resource_options
 @reading_options("layout", "fps")
-@_trust_option
+@trust_option
 @json_option
 def predict(
     folder: Path,
@@ -96,6 +94,7 @@ def predict(
     from smarthome.inference.recordings import Preparation
     from smarthome.training.engine.distributed import choose_device
     from smarthome.training.runs.folder import Run
+    from smarthome.training.tasks.events import UNKNOWN
 
     run = Run(folder).require_trained()
     timeline = timeline or run.config.spec.finds_segments
@@ -106,9 +105,11 @@ def predict(
         from smarthome.reports.timelines import write_timeline
         from smarthome.training.tasks.events import events_csv
 
+        predictor.warn_if_all_is_familiar()
         found = []
         for recording in recordings:
             activities = find_timeline(predictor, recording, min_confidence)
+            recording.warn_of_flags()
             table, picture = write_timeline(activities, out)
             click.echo(f"Wrote {table} and {picture}", err=True)
             found += activities.events
@@ -122,6 +123,7 @@ def predict(
         for result in predictor.classify(recordings):
             best = list(result.scores.items())[:top]
             ranking = ", ".join(f"{name} {chance:.1%}" for name, chance in best)
+            ranking += " (unknown: it is unlike the training clips)" * (UNKNOWN in result.flags)
             click.echo(f"{result.clip}: {ranking if result.predicted else 'no activity, as nobody was seen'}")
 
 
@@ -140,22 +142,67 @@ def compare(folders: tuple[Path, ...], style: str, cost: bool) -> None:
 @click.command()
 @_run_argument
 @click.option("--out", type=PATH, help="[default: RUN/model.onnx]")
-@_trust_option
+@trust_option
 def export(folder: Path, out: Path | None, trust_code: bool) -> None:
     """Write the run's network as ONNX, with its class names."""
     from smarthome.inference.onnx_export import export_onnx
     from smarthome.training.runs.folder import ONNX, Run
 
-    export_onnx(Run(folder).require_trained(), out or folder / ONNX, trust_code)
+    for note in export_onnx(Run(folder).require_trained(), out or folder / ONNX, trust_code):
+        click.echo(note, err=True)
     click.echo(out or folder / ONNX)
 
 
 @click.command()
 @click.argument("files", metavar="CSV...", nargs=-1, required=True, type=PATH)
 @click.option("--fuse", is_flag=True, help="Average the files' probabilities, and score the result.")
+@click.option("--truth", type=PATH, metavar="LIST", help="A clip list of true segments, to score an events file by.")
+@click.option(
+    "--map",
+    "renamed",
+    multiple=True,
+    metavar="LABEL=ACTIVITY",
+    callback=parse_pairs,
+    help="With --truth: the events' name for a label. LABEL= leaves it out.",
+)
+@click.option(
+    "--alert", "alerts", multiple=True, metavar="RULE", help="With --truth: in place of the log's own alerts."
+)
 @json_option
-def score(files: tuple[Path, ...], fuse: bool, as_json: bool) -> None:
-    """Score predictions: a CSV with the columns clip, label and predicted, or a run folder."""
+def score(
+    files: tuple[Path, ...],
+    fuse: bool,
+    truth: Path | None,
+    renamed: dict[str, str],
+    alerts: tuple[str, ...],
+    as_json: bool,
+) -> None:
+    """Score predictions: a CSV with the columns clip, label and predicted, or a run folder.
+
+    With --truth, score a log's folder or a CSV of events, second by second.
+    """
+    if truth and (fuse or len(files) > 1):
+        raise click.UsageError("--truth scores one events file")
+    if truth:
+        _score_events(files[0], truth, renamed, alerts, as_json)
+    elif renamed or alerts:
+        raise click.UsageError("--map and --alert need --truth")
+    else:
+        _score_predictions(files, fuse, as_json)
+
+
+def _score_events(events: Path, truth: Path, renamed: dict[str, str], alerts: tuple[str, ...], as_json: bool) -> None:
+    from smarthome.inference.event_scores import score_events_file
+    from smarthome.reports.results import describe_event_scores
+
+    figures = score_events_file(events, truth, renamed, alerts)
+    if as_json:
+        echo_json(figures)
+    else:
+        click.echo(describe_event_scores(figures))
+
+
+def _score_predictions(files: tuple[Path, ...], fuse: bool, as_json: bool) -> None:
     from smarthome.reports.results import describe_figures
     from smarthome.training.runs import predictions
     from smarthome.training.tasks import metrics

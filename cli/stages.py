@@ -8,6 +8,7 @@ from smarthome.data_manifests import LAYOUTS
 from smarthome.preprocess.crops.settings import CropOptions
 from smarthome.preprocess.detection.backends import DEFAULT_DETECTOR, DETECTORS
 from smarthome.preprocess.detection.settings import DetectorOptions
+from smarthome.preprocess.embeddings.settings import DEFAULT_RATE, EmbeddingOptions
 from smarthome.preprocess.io.resources import Resources
 from smarthome.preprocess.shards.build import BuildOptions
 from smarthome.preprocess.skeletons.settings import EstimationOptions, ReadingOptions, SkeletonOptions
@@ -15,7 +16,16 @@ from smarthome.preprocess.skeletons.views import VIEWS
 from smarthome.preprocess.stages.workspace import Workspace
 from smarthome.reports.summaries import describe_set
 
-from .common import FiniteRange, option_group, pose_weights_option, reading_options, resource_options, workspace_options
+from .common import (
+    FiniteRange,
+    detector_resource_options,
+    device_option,
+    encoder_option,
+    option_group,
+    pose_weights_option,
+    reading_options,
+    workspace_options,
+)
 
 _build_options = option_group(
     "build",
@@ -71,6 +81,14 @@ _crop_options = option_group(
     click.option("--privacy", type=click.Choice(["blur", "avatar"]), help="Hide people before anything is stored."),
     click.option("--detections", metavar="SET", help="Use this detections set as it is."),
 )
+_embedding_options = option_group(
+    "embedding",
+    EmbeddingOptions,
+    click.option("--crops", metavar="SET", help="The crops set to read.  [default: frame, or the only one]"),
+    click.option(
+        "--rate", type=FiniteRange(0.1, 60), default=DEFAULT_RATE, help="Frames a second. A clip gets at least eight."
+    ),
+)
 
 
 def _report(folder: Path) -> None:
@@ -101,7 +119,7 @@ def skeletons(
 @click.command()
 @workspace_options()
 @_detector_options
-@resource_options
+@detector_resource_options
 @reading_options("source")
 @_build_options
 def detect(
@@ -117,7 +135,7 @@ def detect(
 @workspace_options()
 @_crop_options
 @_detector_options
-@resource_options
+@detector_resource_options
 @reading_options("source", "layout")
 @_build_options
 def crops(
@@ -132,3 +150,22 @@ def crops(
     from smarthome.preprocess.stages.crops import build_crops
 
     _report(build_crops(workspace, reading, crop, detector, resources, build))
+
+
+@click.command()
+@workspace_options()
+@_embedding_options
+@option_group("resources", Resources, encoder_option, device_option, pose_weights_option)
+@reading_options("source", "layout")
+@_build_options
+def embed(
+    workspace: Workspace,
+    reading: ReadingOptions,
+    embedding: EmbeddingOptions,
+    resources: Resources,
+    build: BuildOptions,
+) -> None:
+    """Run a frozen encoder over a crops set, and store its features. The default encoder is siglip2."""
+    from smarthome.preprocess.stages.embeddings import build_embeddings
+
+    _report(build_embeddings(workspace, reading, embedding, resources, build))

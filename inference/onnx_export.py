@@ -13,6 +13,7 @@ from smarthome.data_manifests import SmarthomeError
 from smarthome.preprocess.io.atomic import write_bytes
 from smarthome.preprocess.io.errors import import_extra
 from smarthome.training.data.loader import example_inputs
+from smarthome.training.data.modalities import modality_named
 from smarthome.training.runs.checkpoints import load_network
 from smarthome.training.runs.folder import Run
 from smarthome.training.tasks.evaluation import TASKS
@@ -31,7 +32,8 @@ class _Scores(nn.Module):
         return *others, logits.softmax(-1)
 
 
-def export_onnx(run: Run, path: Path, trust_code: bool = False) -> None:
+def export_onnx(run: Run, path: Path, trust_code: bool = False) -> list[str]:
+    """Returns what its user must know, which the file also holds."""
     onnx, runtime = import_extra("onnx", "export"), import_extra("onnxruntime", "export")
     config, network = run.config, _Scores(load_network(run, trust_code)).eval()
     example, content = example_inputs(config.shapes, run.recipe, batch=1), io.BytesIO()
@@ -56,6 +58,8 @@ def export_onnx(run: Run, path: Path, trust_code: bool = False) -> None:
         declared.setdefault(name, onnx.helper.make_tensor_value_info(name, kind, ["batch", *tensor.shape[1:]]))
     del model.graph.input[:]
     model.graph.input.extend(declared[name] for name in example)
+    notes = [note for name, used in config.sets.items() if (note := modality_named(name).note_on_export(used.settings))]
+    model.doc_string = " ".join(notes)
     described = {"classes": config.classes, "recipe": config.recipe, "layout": None}
     for shape in config.shapes.values():
         described |= shape
@@ -71,3 +75,4 @@ def export_onnx(run: Run, path: Path, trust_code: bool = False) -> None:
             f"{run.folder}: the exported scores differ from torch's by {difference:.2g}, so nothing was written"
         )
     write_bytes(path, model.SerializeToString())
+    return notes

@@ -3,20 +3,22 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice, tee
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from smarthome.training.data.loader import BatchLoader, probabilities
+from smarthome.preprocess.io.errors import log
+from smarthome.training.data.loader import BatchLoader
 from smarthome.training.data.modalities import modality_named
 from smarthome.training.data.modalities.base import ClipsInMemory
 from smarthome.training.engine.execution import full_precision, to_device
-from smarthome.training.runs.checkpoints import load_network
-from smarthome.training.runs.folder import Run
+from smarthome.training.runs.checkpoints import load_familiar, load_network
+from smarthome.training.runs.folder import FAMILIAR, Run
+from smarthome.training.tasks.events import NOBODY, UNKNOWN
+from smarthome.training.tasks.familiarity import Familiarity, scores_and_features
 
 from .recordings import Clip, PreparedRecording
-
-NOBODY = "nobody"  # the flag of a recording in which no person was seen
 
 
 @dataclass(frozen=True)
@@ -27,29 +29,47 @@ class Prediction:
     flags: list[str]
 
 
+class Verdict(NamedTuple):
+    scores: np.ndarray  # probabilities, by class
+    is_familiar: bool = True  # like the training clips
+
+
 class Predictor:
     def __init__(self, run: Run, device: torch.device, trust_code: bool = False) -> None:
         self.config, self.recipe, self.device = run.config, run.recipe, device
         self.network = to_device(load_network(run, trust_code), device)
+        self.familiarity = Familiarity(**tensors) if (tensors := load_familiar(run)) else None
 
-    def scores(self, clips: Iterable[Clip]) -> Iterator[np.ndarray]:
-        """The probabilities of each clip. Only a few clips are held at a time."""
-        shapes, clips = self.config.shapes, iter(clips)
+    def judge(self, clips: Iterable[Clip]) -> Iterator[Verdict]:
+        """Only a few clips are held at a time."""
+        shapes, clips, classes = self.config.shapes, iter(clips), len(self.config.classes)
         at_once = min(modality_named(name).clips_at_once for name in shapes)
         while group := list(islice(clips, at_once)):
             by_modality = {name: ClipsInMemory(clip[name] for clip in group) for name in shapes}
             loader = BatchLoader(by_modality, shapes, self.recipe, self.device)
             with full_precision():
-                scores = probabilities(self.network, loader, np.arange(len(group)), at_once)
-            yield from scores
+                scores, features = scores_and_features(self.network, loader, np.arange(len(group)), at_once, classes)
+            known = self.familiarity.knows(features) if self.familiarity else np.ones(len(group), bool)
+            for clip, own_scores, is_known in zip(group, scores, known.tolist()):
+                # A missing input makes any clip unlike those of training, though the others may still name it.
+                empty = {modality_named(name).is_empty(clip[name]) for name in shapes}
+                yield Verdict(own_scores, is_known or empty == {True, False})
+
+    def warn_if_all_is_familiar(self) -> None:
+        if not self.familiarity and not self.config.spec.finds_segments:
+            log.warning(
+                f"The run has no {FAMILIAR}, so it names even what it never saw. To add one, repeat: "
+                f"{self.config.origin.command}"
+            )
 
     def classify(self, recordings: Iterable[PreparedRecording]) -> Iterator[Prediction]:
         """Each recording as one clip."""
         to_score, to_name = tee(recordings)
-        for scores, recording in zip(self.scores(each.whole() for each in to_score), to_name):
+        for (scores, is_familiar), recording in zip(self.judge(each.whole() for each in to_score), to_name):
             flags = recording.warn_of_flags()
             if recording.shows_somebody():
                 ranked = dict(sorted(zip(self.config.classes, scores.tolist()), key=lambda pair: -pair[1]))
+                flags += [] if is_familiar else [UNKNOWN]
                 yield Prediction(recording.name, predicted=next(iter(ranked)), scores=ranked, flags=flags)
             else:
                 yield Prediction(recording.name, predicted=None, scores={}, flags=[NOBODY, *flags])

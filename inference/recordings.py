@@ -86,7 +86,8 @@ class Preparation:
         self.stages = {
             name: stage_named(name).restored(used.settings, resources, reading) for name, used in config.sets.items()
         }
-        if reading.fps and not any("skeleton" in stage.needs for stage in self.stages.values()):
+        self.needs = [kind for stage in self.stages.values() for kind in stage.needs]
+        if reading.fps and "skeleton" not in self.needs:
             raise UsageError(
                 f"--fps is for skeleton files, and this run reads only video. "
                 f"A folder of frames takes its rate from {RATE_FILE}"
@@ -95,14 +96,16 @@ class Preparation:
     def recordings(self, paths: Sequence[Path], untrimmed: bool = False) -> Iterator[PreparedRecording]:
         """Each is prepared when it is asked for, but all are checked now. `untrimmed` ones must have a clock."""
         recordings = pair_files(paths, untrimmed)
-        needed = [kind for stage in self.stages.values() for kind in stage.needs]
         for recording in recordings.values():
-            if lacking := [kind for kind in needed if not getattr(recording, kind)]:
-                given = recording.video or recording.skeleton
-                raise SmarthomeError(f"{given}: this run also needs the {lacking[0]} of {recording.id}")
-        return (self._prepare(name, recording) for name, recording in recordings.items())
+            self.require_files(recording)
+        return (self.prepare(name, recording) for name, recording in recordings.items())
 
-    def _prepare(self, name: str, recording: Recording) -> PreparedRecording:
+    def require_files(self, recording: Recording) -> None:
+        if lacking := [kind for kind in self.needs if not getattr(recording, kind)]:
+            given = recording.video or recording.skeleton
+            raise SmarthomeError(f"{given}: this run also needs the {lacking[0]} of {recording.id}")
+
+    def prepare(self, name: str, recording: Recording) -> PreparedRecording:
         modalities, files = {}, {}
         for modality, stage in self.stages.items():
             modalities[modality], files[modality] = stage.prepare(recording), getattr(recording, stage.needs[0])

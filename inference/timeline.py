@@ -6,17 +6,19 @@ from itertools import groupby
 
 import numpy as np
 
+from smarthome.preprocess.stages.base import Prepared
 from smarthome.preprocess.timing import duration_s
+from smarthome.training.data.modalities.base import Track
 from smarthome.training.engine.execution import full_precision
-from smarthome.training.tasks.events import Event
-from smarthome.training.tasks.proposals import LongSkeleton, Windows, find_events
+from smarthome.training.tasks.events import UNKNOWN, Event
+from smarthome.training.tasks.proposals import LongRecording, Windows, find_events
 
-from .predictor import Predictor
+from .predictor import Predictor, Verdict
 from .recordings import PreparedRecording, extent_s
 
 _STEPS_PER_WINDOW = 4
+_FAMILIAR_WEIGHT = 0.1  # of a step's windows. Most of them cut an action off, and so are unlike any trimmed clip
 _BRIDGED_S = 0.5  # a shorter gap in observation is not an absence
-UNKNOWN = "unknown"
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Timeline:
     recording: PreparedRecording
     events: list[Event]
     span_s: tuple[float, float]  # of the whole recording
+    stays_s: list[tuple[float, float]]  # in which somebody is seen
 
 
 class Slider:
@@ -36,18 +39,26 @@ class Slider:
         starts_s = np.minimum(self.edges_s[: -self.reach], times_s[-1])
         self.spans: list[tuple[float, float]] = list(zip(starts_s.tolist(), self.edges_s[self.reach :].tolist()))
 
-    def events(self, name: str, scores: Iterable[np.ndarray], classes: list[str], min_confidence: float) -> list[Event]:
+    def events(self, name: str, verdicts: Iterable[Verdict], classes: list[str], min_confidence: float) -> list[Event]:
+        """A step is `unknown` where the windows over it are unfamiliar, and has no event where they are unsure."""
         votes = np.zeros((len(self.edges_s) - 1, len(classes)), np.float32)
-        weights = np.hanning(self.reach + 2)[1:-1, None]  # a window speaks mostly for its middle
-        for number, row in enumerate(scores):
-            votes[number : number + self.reach] += weights * row
+        known, everything = np.zeros(len(votes)), np.zeros(len(votes))
+        weights = np.hanning(self.reach + 2)[1:-1]  # a window speaks mostly for its middle
+        for number, (scores, is_familiar) in enumerate(verdicts):
+            under = slice(number, number + self.reach)
+            votes[under] += weights[:, None] * scores * is_familiar
+            known[under] += weights * is_familiar
+            everything[under] += weights
         votes /= votes.sum(1, keepdims=True).clip(1e-9)
-        labels = np.where(votes.max(1) >= min_confidence, votes.argmax(1), -1).tolist()
+        named = np.where(votes.max(1) >= min_confidence, votes.argmax(1), -1)
+        labels = np.where(known >= _FAMILIAR_WEIGHT * everything, named, len(classes)).tolist()
         events = []
         for label, run in groupby(range(len(labels)), key=labels.__getitem__):
             steps = list(run)
-            if label >= 0:
-                start_s, end_s = self.edges_s[[steps[0], steps[-1] + 1]].tolist()
+            start_s, end_s = self.edges_s[[steps[0], steps[-1] + 1]].tolist()
+            if label == len(classes):
+                events.append(Event(name, start_s, end_s, UNKNOWN, 0.0))
+            elif label >= 0:
                 events.append(Event(name, start_s, end_s, classes[label], float(votes[steps, label].mean())))
         return events
 
@@ -57,7 +68,6 @@ def find_timeline(predictor: Predictor, recording: PreparedRecording, min_confid
     times_s = recording.leading.times_s
     find = _proposed if predictor.config.spec.finds_segments else _slid
     found = find(predictor, recording, min_confidence) if len(times_s) else []
-    recording.warn_of_flags()
     stays = _stays(times_s, recording.leading.occupied())
     events = []
     for event in found:
@@ -68,12 +78,17 @@ def find_timeline(predictor: Predictor, recording: PreparedRecording, min_confid
     for start_s, end_s in _stays(times_s, recording.leading.unseen()):
         if end_s - start_s > _BRIDGED_S:  # a blank would read as an empty room
             events.append(Event(recording.name, start_s, end_s, UNKNOWN, 0.0))
-    return Timeline(recording, sorted(events), extent_s(times_s) if len(times_s) else (0.0, 0.0))
+    return Timeline(recording, sorted(events), extent_s(times_s) if len(times_s) else (0.0, 0.0), stays)
+
+
+def _track(prepared: Prepared) -> Track:
+    return Track(prepared.times_s, window=lambda span: next(prepared.clips([span])))
 
 
 def _proposed(predictor: Predictor, recording: PreparedRecording, min_confidence: float) -> list[Event]:
-    config, prepared = predictor.config, recording.leading
-    long = LongSkeleton(recording.name, prepared.times_s, window=lambda span: next(prepared.clips([span])))
+    config = predictor.config
+    tracks = {name: _track(prepared) for name, prepared in recording.modalities.items()}
+    long = LongRecording(recording.name, recording.leading.times_s, tracks)
     with full_precision():
         events = find_events(
             predictor.network, Windows(config, predictor.recipe, predictor.device), long, config.classes
@@ -83,8 +98,8 @@ def _proposed(predictor: Predictor, recording: PreparedRecording, min_confidence
 
 def _slid(predictor: Predictor, recording: PreparedRecording, min_confidence: float) -> list[Event]:
     slider = Slider(recording.leading.times_s, predictor.config.clip_duration_s)
-    scores = predictor.scores(recording.clips(slider.spans))
-    return slider.events(recording.name, scores, predictor.config.classes, min_confidence)
+    verdicts = predictor.judge(recording.clips(slider.spans))
+    return slider.events(recording.name, verdicts, predictor.config.classes, min_confidence)
 
 
 def _stays(times_s: np.ndarray, occupied: np.ndarray) -> list[tuple[float, float]]:

@@ -94,6 +94,7 @@ class Header(msgspec.Struct, frozen=True):
     joints: list[str] = []
     boxes_from: str = ""  # the name of the detections set that it was made from
     left_out: int = 0  # recordings of the dataset that lack the file which the stage reads
+    crops_from: str = ""  # the name of the crops set that it was made from
 
 
 class Contents(msgspec.Struct, frozen=True):

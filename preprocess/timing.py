@@ -7,6 +7,8 @@ from smarthome.data_manifests import SmarthomeError
 Span = tuple[float | None, float | None]  # start_s and end_s; None reaches the recording's end on that side
 WHOLE: Span = (None, None)
 _ROUNDING_S = 1e-4
+# A step between frames is a pause in the recording when it is longer than both of these.
+_PAUSE_S, _PAUSE_STEPS = 1.0, 5
 
 
 def frames_in(times_s: np.ndarray, span: Span) -> slice:
@@ -45,3 +47,13 @@ def duration_s(times_s: np.ndarray) -> float:
 
 def from_zero(times_s: np.ndarray) -> np.ndarray:
     return times_s - times_s[:1]
+
+
+def without_pauses(times_s: np.ndarray) -> np.ndarray:
+    """Each pause shrinks to a usual step, or most samples would fall on the two frames beside it."""
+    steps_s = np.diff(times_s)
+    if steps_s.max(initial=0) <= _PAUSE_S:
+        return times_s
+    usual_s = np.quantile(steps_s, 0.5, method="lower")
+    paused_s = np.where(steps_s > max(_PAUSE_S, _PAUSE_STEPS * usual_s), steps_s - usual_s, 0)
+    return times_s - np.insert(paused_s.cumsum(), 0, 0)

@@ -22,6 +22,19 @@ def describe_figures(figures: dict[str, Any]) -> str:
     return f"accuracy {accuracy:.1%}, mean per-class accuracy {per_class:.1%} ({figures['clips']:,} clips)"
 
 
+def describe_event_scores(figures: dict[str, Any]) -> str:
+    rows = [
+        [name, *(f"{own[key]:.1%}" for key in ("precision", "recall", "f1")), f"{own['seconds']:,.1f}"]
+        for name, own in figures["per_activity"].items()
+    ]
+    accuracy = "accuracy {accuracy:.1%} over {labelled_s:,.1f} labelled seconds of {recordings:,} recordings"
+    alerts = (
+        "{false_alerts:,} of {alerts:,} alerts are false: {false_alerts_per_hour:.2f} an hour, in {hours:.2f} hours"
+    )
+    table = aligned([["activity", "precision", "recall", "F1", "seconds"], *rows])
+    return "\n".join([accuracy.format(**figures), table, alerts.format(**figures)])
+
+
 def describe_model(config: RunConfig) -> str:
     if config.custom_class:
         return f"{config.model} ({config.custom_class})"
@@ -49,7 +62,8 @@ def describe_run(run: Run, metrics: dict[str, Any]) -> str:
 def describe_recipes(spec: ModelSpec[Any]) -> str:
     """A row for each field and a column for each recipe, with values as `--set` takes them."""
     recipes = [vars(recipe) for recipe in spec.recipes.values()]
-    rows = [[field, *(_as_typed(recipe[field]) for recipe in recipes)] for field in recipes[0]]
+    fields = [field for field in recipes[0] if field not in spec.left_to_branches]
+    rows = [[field, *(_as_typed(recipe[field]) for recipe in recipes)] for field in fields]
     return aligned([["field", *spec.recipes], *rows])
 
 

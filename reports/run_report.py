@@ -4,10 +4,8 @@ import base64
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-import jinja2
 from torch import nn
 
 from smarthome.preprocess.io.atomic import write_bytes
@@ -19,6 +17,7 @@ from smarthome.training.tasks.metrics import wilson_interval
 
 from .charts import line_chart
 from .insight import GALLERIES, Picture
+from .pages import template
 from .results import PART_TITLES, describe_data, describe_model
 
 _WORST_CONFUSIONS, _EXAMPLES = 10, 3
@@ -42,12 +41,12 @@ def _page(run: Run, split: Split, network: nn.Module, with_frames: bool) -> str:
     metrics, config = run.metrics, run.config
     part = next((part for part in ("test", "val") if part in metrics), None)
     galleries = [GALLERIES[name] for name in config.spec.pictures(run.recipe)]
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True, lstrip_blocks=True
+    page = template(
+        "report.html",
+        percent=lambda share: f"{100 * share:.1f}",
+        source=lambda picture: f"data:image/{picture.kind};base64,{base64.b64encode(picture.content).decode()}",
     )
-    environment.filters["percent"] = lambda share: f"{100 * share:.1f}"
-    environment.filters["source"] = lambda p: f"data:image/{p.kind};base64,{base64.b64encode(p.content).decode()}"
-    return environment.get_template("report.html").render(
+    return page.render(
         config=config,
         model=describe_model(config),
         data=describe_data(config),
@@ -57,7 +56,7 @@ def _page(run: Run, split: Split, network: nn.Module, with_frames: bool) -> str:
         parts={title: metrics[key] for key, title in PART_TITLES.items() if key in metrics},
         shown=metrics.get(part or ""),
         shown_title=PART_TITLES.get(part or ""),
-        curves=_curves(run.history),
+        curves=[] if config.spec.only_joins_branches else _curves(run.history),
         galleries=[(gallery, gallery.draw(run, split, network.eval(), with_frames)) for gallery in galleries],
         **(_breakdown(run, split) if part and "accuracy" in metrics[part] else {}),
     )

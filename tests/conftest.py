@@ -2,9 +2,12 @@ import os
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from .helpers import prep, train_tiny
+from benchmarks.generated import write_encoder
+
+from .helpers import block_clip, body, clip_list, prep, train_tiny
 
 REAL_DATA = Path(os.environ.get("SMARTHOME_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
@@ -47,6 +50,13 @@ def unzipped(real, tmp_path_factory):
     return unzip
 
 
+@pytest.fixture(scope="session")
+def encoder(tmp_path_factory):
+    """A tiny SigLIP with generated weights."""
+    pytest.importorskip("transformers")
+    return write_encoder(tmp_path_factory.mktemp("encoder") / "siglip2")
+
+
 class Sample:
     """The synthetic sample, prepared once, and tiny runs on it. Tests must not change either."""
 
@@ -68,11 +78,12 @@ class Sample:
 
 
 @pytest.fixture(scope="session")
-def sample(tmp_path_factory):
+def sample(tmp_path_factory, encoder):
     made = Sample(tmp_path_factory.mktemp("sample"), "smarthome", "cs")
     prep("sample", made.data, "--frames", 16)
     prep("skeletons", "--rotate", *made.where)
     prep("crops", "--detector", "pose", "--size", 48, *made.where)
+    prep("embed", "--encoder", encoder, *made.where)
     return made
 
 
@@ -81,4 +92,28 @@ def untrimmed(tmp_path_factory):
     made = Sample(tmp_path_factory.mktemp("untrimmed"), "pku-mmd", "xsub")
     prep("sample", made.data, "--dataset", "pku-mmd")
     prep("skeletons", "--rotate", *made.where)
+    return made
+
+
+@pytest.fixture(scope="session")
+def filmed(tmp_path_factory, encoder):
+    """Recordings in which a block now and then goes down and up, or sideways, with a skeleton file for most."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder := tmp_path_factory.mktemp("filmed"))
+        rng, rows = np.random.default_rng(0), []
+        for number in range(5):
+            places = [(60, 30)] * 10
+            for label in rng.permutation(["dip", "sway"] * 2):
+                away = (35 * np.sin(np.linspace(0, np.pi, 20))).astype(int).tolist()
+                start_s, skeleton = len(places) / 10, f"r{number}.npy" * (number != 1)
+                places += [(60, 30 + n) if label == "dip" else (60 + n, 30) for n in away]
+                rows.append(f"{label},r{number}.mp4,{skeleton},{start_s},{start_s + 2},{'train' if number else 'test'}")
+                places += [(60, 30)] * rng.integers(10, 30)
+            block_clip(f"r{number}", places, frame_rate=10)
+            np.save(f"r{number}.npy", body(frames=len(places)))
+        clip_list("label,video,skeleton,start_s,end_s,split", *rows)
+        made = Sample(folder, str(folder / "own.csv"), "given")
+        prep("crops", *made.where, "--boxes", "boxes", "--size", 32, "--min-side", 240)
+        prep("skeletons", *made.where, "--layout", "kinect25", "--fps", 10)
+        prep("embed", *made.where, "--encoder", encoder)
     return made

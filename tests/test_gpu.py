@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -19,14 +20,15 @@ CLIP = "Walk_p02_r00_v01_c02"
 
 
 @pytest.mark.parametrize("model", CLASSIFIERS)
-def test_every_classifier_trains_in_mixed_precision_and_predicts_alike_on_a_cpu(sample, model):
-    sample.train(model, "--run", "run", "--device", "cuda", "--epochs", 2, "--set", "mixed_precision=true", "--jobs", 3)
+def test_every_classifier_trains_in_mixed_precision_and_predicts_alike_on_a_cpu(sample, encoder, model):
+    field = "litegcn.mixed_precision" if model == "fusion" else "mixed_precision"
+    sample.train(model, "--run", "run", "--device", "cuda", "--epochs", 2, "--set", f"{field}=true", "--jobs", 3)
     assert read_json("run/metrics.json")["training"]["device"] == torch.cuda.get_device_name()
     stored, files = (
         read_predictions(Path("run"), True),
         [sample.data / kind / f"{CLIP}.{kind}" for kind in ("mp4", "json")],
     )
-    (result,) = json.loads(train("predict", "run", *files, "--device", "cpu", "--json").stdout)
+    (result,) = json.loads(train("predict", "run", *files, "--device", "cpu", "--encoder", encoder, "--json").stdout)
     np.testing.assert_allclose(
         [result["scores"][name] for name in stored.classes], stored.scores[stored.clips.index(CLIP)], atol=1e-3
     )
@@ -86,3 +88,13 @@ def test_half_precision_detection_from_several_decoders_gives_the_cpus_boxes():
         open_shards(f"shards/own/detections/{device}")["d"].detections.at(0) for device in ("cpu", "cuda")
     )
     assert boxes.iou(on_cpu[0], on_gpu).max() > 0.95
+
+
+def test_features_from_batches_on_a_gpu_are_those_of_a_cpu(sample, encoder):
+    shutil.copytree(sample.shards, "shards")
+    prep("embed", "--encoder", encoder, "--name", "gpu", "--device", "cuda", "--jobs", 4)
+    prep("embed", "--encoder", encoder, "--name", "cpu", "--device", "cpu")
+    on_gpu, on_cpu = (open_shards(f"shards/smarthome/embeddings/{name}") for name in ("gpu", "cpu"))
+    for name in on_cpu:
+        pair = (torch.from_numpy(clips[name].vectors).float() for clips in (on_gpu, on_cpu))
+        assert torch.cosine_similarity(*pair).min() > 0.99

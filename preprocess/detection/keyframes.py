@@ -10,7 +10,7 @@ from smarthome.preprocess.video.decoding import Frame
 
 from . import boxes
 from .motion import MotionLog, changed, without_specks
-from .room import mask_of, relit
+from .room import WAKING_PIXELS, mask_of, stirred
 from .schema import CONFIDENT, Detections, collect
 from .watching import PresenceLog
 
@@ -27,9 +27,6 @@ _LOOKED_AT = np.ones((15, 15), np.uint8)  # thumbnail pixels around an excursion
 
 # The detector rests while the picture is as at its last look.
 _LONGEST_REST_S = 60.0  # so that neither one mistake of the detector nor the light of one moment lasts
-_NOISE_WINDOW = (3, 3)  # thumbnail pixels that are averaged, which cuts noise to a third
-_WAKING_LEVELS = 10  # grey levels after that: low, so that someone in a dim room wakes the detector
-_WAKING_PIXELS = 12  # of a thumbnail: a hand, or a whole person far away
 _FIDGET_SHARE = 0.15  # of a person's box may change, as when they breathe or turn a page, without moving the box
 
 # Decoded frames wait in memory until their stretch is settled.
@@ -175,15 +172,14 @@ def _can_rest(look: _Held, people: np.ndarray, now: _Held) -> bool:
     """Whether the detector would find the people of its last look again, and nobody else."""
     if now.frame.time_s - look.frame.time_s > _LONGEST_REST_S:
         return False
-    difference = now.thumbnail - relit(look.thumbnail, now.thumbnail)[0].clip(0, 255)
-    stirred = np.abs(cv2.blur(difference, _NOISE_WINDOW)) > _WAKING_LEVELS
-    if np.count_nonzero(stirred) < _WAKING_PIXELS:
+    changes = stirred(look.thumbnail, now.thumbnail)
+    if np.count_nonzero(changes) < WAKING_PIXELS:
         return True
     for box in people:
         inside = _mask_of([box], look)
-        if np.count_nonzero(stirred & inside) > _FIDGET_SHARE * np.count_nonzero(inside):
+        if np.count_nonzero(changes & inside) > _FIDGET_SHARE * np.count_nonzero(inside):
             return False
-    return bool(np.count_nonzero(stirred & ~_mask_of(list(people), look)) < _WAKING_PIXELS)
+    return bool(np.count_nonzero(changes & ~_mask_of(list(people), look)) < WAKING_PIXELS)
 
 
 def _mask_of(people: list[np.ndarray], item: _Held) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 
 from smarthome.preprocess.video.decoding import Frame
 
-_THUMBNAIL_SIDE = 160
+THUMBNAIL_SIDE = 160
 CHANGED_LEVELS = 18  # grey levels: well above sensor noise and compression
 _LEAST_BLOB = 12  # thumbnail pixels
 _MOST_BLOBS = 8
@@ -36,7 +36,7 @@ class MotionLog:
 
     def see(self, frame: Frame) -> np.ndarray:
         """Returns the frame's thumbnail."""
-        thumbnail = frame.thumbnail(_THUMBNAIL_SIDE)
+        thumbnail = frame.thumbnail(THUMBNAIL_SIDE)
         if self._before is None or frame.time_s - self._before[0] >= _LAG_S:
             if self._before is not None and len(rows := _moved(frame, thumbnail, self._before[1])):
                 self._rows.append(rows)
@@ -70,7 +70,7 @@ class MotionOnDemand:
 
     def _thumbnail(self, index: int) -> np.ndarray:
         if index not in self._thumbnails:
-            self._thumbnails[index] = self._frames[index].thumbnail(_THUMBNAIL_SIDE)
+            self._thumbnails[index] = self._frames[index].thumbnail(THUMBNAIL_SIDE)
         return self._thumbnails[index]
 
 

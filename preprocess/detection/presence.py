@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from . import boxes
-from .room import Room, box_around, mask_of, patches_touching, relit, unlike
+from .room import Room, box_around, is_dark, mask_of, patches_touching, relit, unlike
 from .schema import CERTAIN, CONFIDENT
 
 # Telling people from clutter, and from one look of the detector to the next.
@@ -23,7 +23,6 @@ _WALK_REACH = 1.0  # box sides: a new box this near to where someone went missin
 _VISIBLE_SHARE = 0.3  # with less in view, as behind a carer, nothing can be told
 _CHANGED_SHARE = 0.3  # more than an arm or a turn of the head
 _SURROUNDINGS = 0.3  # box sides around a body, on which the light is measured
-_DARK_LEVEL = 32  # grey levels: in a picture with nothing brighter, the light is off
 _LIGHT_LEVELS_PER_S = 1.0  # daylight changes more slowly than this, and a body that leaves much faster
 
 # Following a body that moves unseen.
@@ -172,7 +171,7 @@ class _Lost:
     def _looks_as_it_did(self, time_s: float, thumbnail: np.ndarray, covered: np.ndarray) -> bool:
         figure, visible = self.figure, self.figure.body & ~covered
         self.hidden = _share(visible, figure.body) < _VISIBLE_SHARE
-        if self.hidden or np.count_nonzero(thumbnail > _DARK_LEVEL) < _LEAST_PICTURE_SHARE * thumbnail.size:
+        if self.hidden or is_dark(thumbnail):
             return True
         around = mask_of([boxes.grown(figure.box, _SURROUNDINGS * boxes.side(figure.box))], thumbnail.shape)
         around &= ~figure.body & ~covered

@@ -6,11 +6,15 @@ import numpy as np
 from .motion import CHANGED_LEVELS, without_specks
 
 _BLACK = 16  # the grey level of no light, in most video
+_DARK_LEVEL, _LIT_SHARE = 32, 0.002  # with less of the picture brighter than this, the light is off
 _LEAST_CHANGE = 8  # grey levels: in dim light differences shrink, but noise does not
 _SAMPLE = np.s_[::3, ::3]  # enough pixels to measure the light by
 _LEARN_EVERY_S = 0.5  # pictures that are closer in time add nothing
 _RESTLESS_RATE, _RESTLESS = 0.1, 0.25  # a running mean: a pixel that changed three times in a row is restless
 _GAPS = np.ones((5, 5), np.uint8)  # clothes that match the floor split a body by about this many pixels
+_NOISE_WINDOW = (3, 3)  # thumbnail pixels that are averaged, which cuts noise to a third
+_WAKING_LEVELS = 10  # grey levels after that: low, so that someone in a dim room is noticed
+WAKING_PIXELS = 12  # of a thumbnail: a hand, or a whole person far away
 
 
 def relit(earlier: np.ndarray, now: np.ndarray, judged_by: np.ndarray | None = None) -> tuple[np.ndarray, float]:
@@ -33,6 +37,16 @@ def unlike(earlier: np.ndarray, now: np.ndarray, judged_by: np.ndarray | None = 
     """A mask of the pixels that differ by more than the light explains."""
     expected, gain = relit(earlier, now, judged_by)
     return np.abs(now - expected.clip(0, 255)) > np.clip(CHANGED_LEVELS * gain, _LEAST_CHANGE, CHANGED_LEVELS)
+
+
+def stirred(earlier: np.ndarray, now: np.ndarray) -> np.ndarray:
+    """A mask of the slightest changes that neither the light nor sensor noise explains."""
+    difference = now - relit(earlier, now)[0].clip(0, 255)
+    return np.abs(cv2.blur(difference, _NOISE_WINDOW)) > _WAKING_LEVELS
+
+
+def is_dark(thumbnail: np.ndarray) -> bool:
+    return bool(np.count_nonzero(thumbnail > _DARK_LEVEL) < _LIT_SHARE * thumbnail.size)
 
 
 def mask_of(boxes: np.ndarray | list[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:

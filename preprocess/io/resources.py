@@ -12,6 +12,7 @@ class Resources:
     config: Path | None = None
     boxes: Path | None = None
     pose_weights: Path | None = None  # a folder
+    encoder: str | Path | None = None  # a name, or a folder
     device: str = "auto"
 
     def absolute(self) -> "Resources":

@@ -124,10 +124,10 @@ def _is_litter(name: str) -> bool:
 def frame_files(folder: Path) -> list[Path]:
     """The images that lie directly in a folder, in natural order: 2.jpg comes before 10.jpg."""
     images = [path for path in folder.iterdir() if path.suffix.lower() in IMAGE_SUFFIXES and not _is_litter(path.name)]
-    return sorted(images, key=lambda path: _natural_order(path.name))
+    return sorted(images, key=lambda path: natural_order(path.name))
 
 
-def _natural_order(name: str) -> tuple[list[str | int], str]:
+def natural_order(name: str) -> tuple[list[str | int], str]:
     parts = re.split(r"(\d+)", name.lower())
     return [int(part) if place % 2 else part for place, part in enumerate(parts)], name
 
@@ -152,7 +152,7 @@ def _series_in(holder: Path, _modified_ns: int) -> dict[str, list[str]]:
     """The files of each series in a folder or a zip. Kept, since one folder may hold thousands of series."""
     names = [path.name for path in holder.iterdir()] if holder.is_dir() else Source(holder)._archive().namelist()
     series = defaultdict(list)
-    for name in sorted(filter(_FRAME_END.search, names), key=_natural_order):
+    for name in sorted(filter(_FRAME_END.search, names), key=natural_order):
         series[_FRAME_END.sub(SERIES_END, name)].append(name)
     return dict(series)
 

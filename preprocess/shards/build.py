@@ -34,8 +34,15 @@ class BuildOptions:
 
 
 def build_set(
-    folder: Path, header: Header, jobs: list[Job], stage: SetWriter, options: BuildOptions, worker_count: int | None
+    folder: Path,
+    header: Header,
+    jobs: list[Job],
+    stage: SetWriter,
+    options: BuildOptions,
+    worker_count: int | None,
+    skipped_before: dict[str, str] | None = None,
 ) -> None:
+    """`skipped_before` are the recordings that the set which this one is made from was finished without."""
     folder, workers = folder.absolute(), Workers(worker_count, options.scheduler)
     with sole_writer(folder):
         inventory = take_inventory(folder)
@@ -53,14 +60,16 @@ def build_set(
             if not options.scheduler:
                 stage.start()
             write_index(folder, header, Contents("unfinished", list(done.values())))
-            work = partial(write_batch, folder, header, stage, int(options.shard_mb * 2**20))
             with progress_bar(header.stage, len(jobs), "clip", done=len(done)) as progress:
+                # Threads can tell of each clip. A process tells only of a whole batch.
+                after_job = progress.update if stage.threads and not options.scheduler else None
+                work = partial(write_batch, folder, header, stage, int(options.shard_mb * 2**20), after_job)
                 for records, failures in workers.map(work, batches_of(pending, workers.count), stage.threads):
                     if records and not done:  # only now: a mistyped option or missing weights must cost nothing
                         _delete_unusable_shards(folder, inventory, header)
                     done |= {record.id: record for record in records}
                     unreadable |= failures
-                    progress.update(len(records) + len(failures))
+                    progress.update(0 if after_job else len(records) + len(failures))
         causes = first_few((unreadable[name] for name in sorted(unreadable)), 20, "\n  ")
         if not done and inventory.header and inventory.header.settings != header.settings:
             write_index(folder, inventory.header, inventory.contents)
@@ -68,7 +77,7 @@ def build_set(
             raise SmarthomeError(f"no clip could be prepared, so {folder} is left as it was:\n  {causes}")
         _delete_unusable_shards(folder, inventory, header)
         failed = bool(unreadable) and not (options.skip_bad and done)
-        _finish(folder, header, jobs, done, unreadable, failed)
+        _finish(folder, header, jobs, done, (skipped_before or {}) | unreadable, failed)
 
         def is_unwanted(record: Record) -> bool:
             """What came from sources that are gone or unreadable stays, in case a disk was only unplugged."""

@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Protocol
@@ -81,7 +81,12 @@ def _source_bytes(job: Job) -> int:
 
 
 def write_batch(
-    folder: Path, header: Header, stage: SetWriter, shard_bytes: int, jobs: list[Job]
+    folder: Path,
+    header: Header,
+    stage: SetWriter,
+    shard_bytes: int,
+    after_job: Callable[[], object] | None,
+    jobs: list[Job],
 ) -> tuple[list[Record], dict[str, str]]:
     """The records that were written, and the cause of each recording's failure."""
     stage.start()
@@ -93,6 +98,8 @@ def write_batch(
                     shard.records.append(_write(job, stage, shard))
                 except SmarthomeError as error:
                     failures[job.recording.id] = str(error)
+                if after_job:
+                    after_job()
         records += shard.records
     return records, failures
 

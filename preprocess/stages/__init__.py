@@ -10,6 +10,7 @@ STAGES = {
     "skeletons": "skeletons:SkeletonStage",
     "detections": "detections:DetectionStage",
     "crops": "crops:CropStage",
+    "embeddings": "embeddings:EmbeddingStage",
 }
 
 

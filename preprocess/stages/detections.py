@@ -128,16 +128,40 @@ class DetectionStage(Stage[DetectionSettings, Detections]):
         build_set(folder, header, jobs, self, options, workers)
 
 
+def depends_on(recording: Recording, boxes_content: str = "") -> str:
+    """`Job.depends` of a stage that reads a video."""
+    return f"{boxes_content}:{spans_of(recording)}"
+
+
+def _boxes_in(depends: str) -> str:
+    return depends.partition(":")[0]
+
+
+def differs_only_in_spans(job: Job, record: Record) -> bool:
+    """Whether the record was made from the job's files and boxes."""
+    try:
+        same_files = len(job.sources) == len(record.sources) and all(
+            source.matches(seen) for source, seen in zip(job.sources, record.sources)
+        )
+    except SmarthomeError:
+        return False  # the worker will meet the same error, and report it
+    return same_files and _boxes_in(record.depends) == _boxes_in(job.depends)
+
+
 def job_from_boxes(recording: Recording, boxes: ShardSet[Any], *other_sources: Source) -> Job:
     """A job of a later stage, which reads the recording's video and its stored detections."""
     video, found = recording.video, boxes.records.get(recording.id)
     assert video
     sources = [video, *other_sources]
-    if found and video.matches(found.sources[0]):
+    try:
+        is_current = found is not None and video.matches(found.sources[0])
+    except SmarthomeError as error:
+        return Job(recording, sources, fault=str(error))
+    if found and is_current:
         stored = Stored(boxes.folder / found.shard, found.id)
         # A set that is named with --detections has not been brought up to date.
         if found.revision >= DetectionStage.revision or _still_fit(stored, video):
-            return Job(recording, sources, f"{found.facts[found.id].content}:{spans_of(recording)}", stored)
+            return Job(recording, sources, depends_on(recording, found.facts[found.id].content), stored)
     stale = f"{video}: the detections set has no boxes for it as it is now; run detect again"
     return Job(recording, sources, fault=boxes.contents.unreadable.get(recording.id, stale))
 
@@ -157,7 +181,7 @@ def require_current_boxes(clips: ShardSet[Any]) -> None:
     detected = read_index(boxes)[1].records
     require_unchanged_sources(boxes, detected)
     current = {record.id: record.facts[record.id].content for record in detected}
-    used = {name: record.depends.partition(":")[0] for name, record in clips.records.items()}
+    used = {name: _boxes_in(record.depends) for name, record in clips.records.items()}
     if stale := [name for name, content in used.items() if content != current.get(name)]:
         raise SmarthomeError(
             f"{clips.folder}: the boxes of {first_few(stale)} have changed since. Run {clips.header.stage} again"

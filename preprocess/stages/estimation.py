@@ -32,8 +32,14 @@ from smarthome.preprocess.video import decoding
 from smarthome.preprocess.video.folders import require_clock
 from smarthome.preprocess.video.ledger import Damage
 
-from .base import spans_of
-from .detections import DetectionStage, job_from_boxes, load_detections, stored_settings
+from .detections import (
+    DetectionStage,
+    depends_on,
+    differs_only_in_spans,
+    job_from_boxes,
+    load_detections,
+    stored_settings,
+)
 from .sets import open_shards
 from .workspace import Workspace
 
@@ -135,7 +141,7 @@ def estimation_jobs(workspace: Workspace, catalog: Catalog, folder: Path, header
         boxes = open_shards(workspace.set_folder(DetectionStage.name, header.boxes_from))
         jobs = [job_from_boxes(recording, boxes) for recording in recordings]
     else:
-        jobs = [Job(r, list(filter(None, [r.video])), f":{spans_of(r)}") for r in recordings]
+        jobs = [Job(r, list(filter(None, [r.video])), depends_on(r)) for r in recordings]
     return _with_earlier_estimates(jobs, folder, header, revision)
 
 
@@ -153,7 +159,7 @@ def _with_earlier_estimates(jobs: list[Job], folder: Path, header: Header, revis
                     job
                     and record.revision == revision
                     and _is_as_estimated(record, settings)
-                    and _has_inputs(job, record)
+                    and differs_only_in_spans(job, record)
                 ):
                     by_id[record.id] = replace(job, earlier=Stored((sibling / shard.name).absolute(), record.id))
     return list(by_id.values())
@@ -163,11 +169,3 @@ def _is_as_estimated(record: Record, settings: dict[str, Any]) -> bool:
     """Where the video is damaged, only decoding it tells which segments are."""
     unrotated = record.untrimmed or not settings["view"]
     return unrotated and settings["layout"] == settings["file_layout"] and not record.facts[record.id].damaged_frames
-
-
-def _has_inputs(job: Job, record: Record) -> bool:
-    same_boxes = record.depends.partition(":")[0] == job.depends.partition(":")[0]
-    try:
-        return same_boxes and job.sources[0].matches(record.sources[0])
-    except SmarthomeError:
-        return False  # the worker will meet the same error, and report it

@@ -18,7 +18,7 @@ from smarthome.preprocess.timing import frame_at
 
 from . import clock
 from .folders import FrameFolder
-from .frames import Display, Frame
+from .frames import Display, Frame, HeldVideo
 from .interlacing import deinterlaced
 from .ledger import MOST_REORDERED, Damage, Decoded, Ledger
 from .opening import OpenVideo, open_file
@@ -43,7 +43,9 @@ def read_frames(source: Source, draft: bool = False, damage: Damage | None = Non
 
     A `draft` is blockier, and a fifth faster. Frames that are lost or spoiled are noted in `damage`.
     """
-    if source.is_folder:
+    if isinstance(source, HeldVideo):
+        yield from source.frames
+    elif source.is_folder:
         with errors_about(source, cv2.error):
             folder = FrameFolder(source.path)
             yield from _frames(folder.pictures(), 1 / folder.rate, Display, damage or Damage())
@@ -81,6 +83,8 @@ def read_display(source: Source) -> Display:
 
 def survey(source: Source) -> Survey:
     """A file whose packets look sound costs the decoding of one frame; any other is decoded whole."""
+    if isinstance(source, HeldVideo):
+        return survey_by_decoding(source)
     return (_skim_folder(source) if source.is_folder else _skim_file(source)) or survey_by_decoding(source)
 
 

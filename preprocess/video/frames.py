@@ -1,6 +1,6 @@
 """A decoded picture, as a player shows it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 
 import av
@@ -8,6 +8,8 @@ import cv2
 import numpy as np
 from av.video.plane import VideoPlane
 from av.video.reformatter import VideoReformatter
+
+from smarthome.preprocess.io.sources import Source
 
 from .hdr import is_hdr, tone_mapped
 
@@ -140,6 +142,17 @@ class Frame:
         for target, pixels in zip(part.planes, self.planes((left, top, right, bottom))):
             _pixels_of(target)[:] = pixels
         return part
+
+
+@dataclass(frozen=True, slots=True)
+class HeldVideo(Source):
+    """Frames in memory, which every stage reads as it would a file. Its path only names it in messages."""
+
+    frames: tuple[Frame, ...] = field(default=(), repr=False, compare=False)  # numbered and timed from 0
+
+    @property
+    def is_folder(self) -> bool:
+        return False
 
 
 @cache

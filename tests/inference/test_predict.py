@@ -12,6 +12,7 @@ from smarthome.training.data.modalities import MODALITY_NAMES
 from smarthome.training.runs.checkpoints import load_network
 from smarthome.training.runs.folder import Run
 from smarthome.training.runs.predictions import read_predictions
+from smarthome.training.zoo import MODELS
 from tests.helpers import CLASSIFIERS, ROOT, read_json, train
 from tests.test_layout import MODULES, imports_of
 
@@ -20,17 +21,19 @@ TEST_CLIPS = ["Walk_p02_r00_v01_c02", "Getup_p10_r00_v01_c05"]
 
 
 @pytest.mark.parametrize("model", [*CLASSIFIERS, "custom"])
-def test_predict_and_onnx_agree_with_the_run_from_its_folder_alone(sample, model):
+def test_predict_and_onnx_agree_with_the_run_from_its_folder_alone(sample, encoder, model):
     trust = ["--trust-code"] * (model == "custom")
     if trust:
         sample.train(model, CUSTOM, "--run", "run")
         assert "--trust-code" in train("export", "run", status=1).stderr
     else:
-        shutil.copytree(sample.run(model), "run", ignore=shutil.ignore_patterns("lstm", "i3d", "resume.pt"))
+        shutil.copytree(sample.run(model), "run", ignore=shutil.ignore_patterns(*MODELS, "resume.pt"))
     stored = read_predictions(Path("run"), with_scores=True)
     assert len(stored.clips) == read_json("run/metrics.json")["test"]["clips"] == 30
     files = [sample.data / kind / f"{name}.{kind}" for kind in ("mp4", "json") for name in TEST_CLIPS]
-    results = json.loads(train("predict", "run", *files, "--json", "--device", "cpu", *trust).stdout)
+    results = json.loads(
+        train("predict", "run", *files, "--json", "--device", "cpu", "--encoder", encoder, *trust).stdout
+    )
     assert [result["clip"] for result in results] == TEST_CLIPS
     for result in results:
         expected = stored.scores[stored.clips.index(result["clip"])]

@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 import pytest
 
+from smarthome.inference.predictor import Verdict
 from smarthome.inference.recordings import Preparation
 from smarthome.inference.timeline import Slider
 from smarthome.preprocess.io.resources import Resources
@@ -91,7 +92,7 @@ def test_sliding_a_perfect_classifier_finds_the_ends_and_leaves_doubtful_stretch
     times_s = np.arange(900) / 30
     truth = np.select([times_s[:, None] < 10, times_s[:, None] >= 20], [[1, 0], [0, 1]], 0.5)
     slider = Slider(times_s, 2.0)
-    scores = [truth[(times_s >= start) & (times_s < end)].mean(0) for start, end in slider.spans]
+    scores = [Verdict(truth[(times_s >= start) & (times_s < end)].mean(0)) for start, end in slider.spans]
     events = slider.events("r", scores, ["a", "b"], 0.75)
     assert [event.activity for event in events] == ["a", "b"]
     np.testing.assert_allclose([event[1:3] for event in events], [[0, 10], [20, 30]], atol=0.01)

@@ -32,6 +32,7 @@ def build(name, layout="kinect20", persons=2, batch=4):
         spec.recipes["small"], {k: v for k, v in overrides.items() if hasattr(spec.recipes["small"], k)}
     )
     known_shapes = {"skeletons": {"layout": layout, "persons": persons, "axes": 3}, "crops": {}}
+    known_shapes["embeddings"] = {"width": 12}
     shapes = {modality: known_shapes[modality] for modality in spec.modalities_for(recipe)}
     inputs = example_inputs(shapes, recipe, batch)
     if "joints" in inputs:

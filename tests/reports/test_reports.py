@@ -12,6 +12,7 @@ import pytest
 from smarthome.preprocess.io.sources import Source
 from smarthome.preprocess.video.decoding import scan
 from tests.helpers import prep, read_json, train, train_tiny
+from tests.inference.log.scenes import Networks, film, log
 from tests.preprocess.test_own_data import npy_list
 
 HOSTILE = ("=1+1;=2+2", "<img src=x onerror=alert(1)> $\\bad$")
@@ -22,19 +23,36 @@ onload = () => { const page = frames[0].document; document.body.textContent = JS
 </script>"""
 
 
-@pytest.mark.parametrize(("model", "section"), [("sta", "Attention"), ("dv-mhnet", "Learnt views")])
-def test_the_report_renders_offline_in_a_narrow_browser(sample, tmp_path, model, section):
+def in_a_narrow_browser(page):
     browser = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
     if not browser:
         pytest.skip("needs Chromium on the PATH")
-    shutil.copy(sample.run(model) / "report.html", "report.html")
+    shutil.copy(page, "report.html")
     Path("measure.html").write_text(MEASURE)
     flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
     flags += " disable-sync allow-file-access-from-files dump-dom user-data-dir=profile" + " no-sandbox" * (
         os.geteuid() == 0
     )
-    command = [browser, *(f"--{flag}" for flag in flags.split()), (tmp_path / "measure.html").as_uri()]
-    page = json.loads(re.search("<body>(.*)</body>", subprocess.check_output(command, text=True, timeout=120), re.S)[1])
+    command = [browser, *(f"--{flag}" for flag in flags.split()), Path("measure.html").absolute().as_uri()]
+    return json.loads(re.search("<body>(.*)</body>", subprocess.check_output(command, text=True, timeout=120), re.S)[1])
+
+
+def test_the_logs_page_renders_offline_in_a_narrow_browser_with_its_alerts_first(monkeypatch):
+    Networks().install(monkeypatch.setattr)
+    for day in range(10, 15):
+        film(f"in/{'long' * 20}/202603{day}_235955.mp4", ("nobody", 2), ("walks", 5), ("lies", 13 * (day == 12)))
+    log("in")
+    page = in_a_narrow_browser("log/index.html")
+    assert page["overflow"] == 0 and not page["images"]
+    words = ["not a safety or medical device", "Lying on the floor for 1", "Friday 13 March", "Days side by side"]
+    places = [page["text"].index(each) for each in words]
+    assert places == sorted(places) and "Sunday 15 March" in page["text"]
+    assert not re.search("src=|href=|<script", Path("log/index.html").read_text())
+
+
+@pytest.mark.parametrize(("model", "section"), [("sta", "Attention"), ("dv-mhnet", "Learnt views")])
+def test_the_report_renders_offline_in_a_narrow_browser(sample, model, section):
+    page = in_a_narrow_browser(sample.run(model) / "report.html")
     accuracy = read_json(sample.run(model) / "metrics.json")["test"]["accuracy"]
     assert page["overflow"] == 0 and len(page["images"]) == 6 and all(page["images"])
     for words in (section, f"{100 * accuracy:.1f}", "synthetic", "Confusion matrix", "by camera", "by subject", "63.7"):

@@ -10,6 +10,8 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from smarthome.models.graph import mean_over_persons
 from smarthome.models.lstm import SkeletonLSTM
+from smarthome.preprocess.embeddings import towers
+from smarthome.preprocess.embeddings.files import find_encoder
 from smarthome.training.data import draws, skeleton_sampling
 from smarthome.training.data.loader import BatchRequest
 from smarthome.training.data.modalities import MODALITY_NAMES, skeletons
@@ -53,14 +55,14 @@ def fake_gpu(monkeypatch):
     return mode
 
 
-def outputs_on(fake_gpu, data, model, recipe_name="small"):
+def outputs_on(fake_gpu, data, model, recipe_name="small", **more):
     """A batch from the shards, through the samplers and the network, in training and in testing."""
     spec = MODELS[model]
     switches = SWITCHED_ON if recipe_name == "small" else {}
     overrides = {k: v for k, v in (tiny_overrides(model) | switches).items() if hasattr(spec.recipes["small"], k)}
     overrides = {k: v for k, v in overrides.items() if k not in spec.recipes[recipe_name].switched_off()}
     code = UserCode(ROOT / "docs/custom_model.py", "TemporalConvolution") if spec.takes_user_code else None
-    plan = plan_for(data, model, overrides, recipe=recipe_name, user_code=code)
+    plan = plan_for(data, model, overrides | more, recipe=recipe_name, user_code=code)
     network = build_network(plan.config, plan.recipe, code)
     request = BatchRequest(np.arange(2), draws.for_training(plan.recipe, 2, np.random.default_rng(0)))
     with fake_gpu():
@@ -70,7 +72,7 @@ def outputs_on(fake_gpu, data, model, recipe_name="small"):
             getattr(module, "on_epoch", lambda _: None)(0.5)
         ((inputs, target),) = task.batches([request])
         # With several persons, training takes a branch by the values of `present`, which has a test of its own.
-        first_person = [tensor[:, :1] for tensor in inputs] if spec.finds_segments else inputs
+        first_person = [*(tensor[:, :1] for tensor in inputs[:3]), *inputs[3:]] if spec.finds_segments else inputs
         trained, tested = network.train()(*first_person), network.eval()(*inputs)
         if spec.finds_segments:  # its loss reads the anchors' values
             return [*inputs, *trained, *tested, task.windows.spans(tested[0])]
@@ -81,6 +83,21 @@ def outputs_on(fake_gpu, data, model, recipe_name="small"):
 def test_every_model_stays_on_the_device(fake_gpu, sample, untrimmed, model, recipe):
     data = untrimmed if MODELS[model].finds_segments else sample
     assert {tensor.device for tensor in outputs_on(fake_gpu, data, model, recipe)} == {GPU}
+
+
+def test_segments_on_both_inputs_stays_on_the_device(fake_gpu, filmed):
+    assert {tensor.device for tensor in outputs_on(fake_gpu, filmed, "segments", inputs="both")} == {GPU}
+
+
+def test_the_encoder_stays_on_the_device(fake_gpu, encoder, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: True)
+    network = towers.load_tower(find_encoder(encoder), "SiglipVisionModel", torch.device("cpu"), torch.bfloat16)
+    monkeypatch.setattr(towers, "load_tower", lambda files, name, device, dtype: network.to(device))
+    network.set_attn_implementation("eager")  # choosing a fused kernel asks a real GPU
+    with fake_gpu():
+        tower = towers.VisionTower(find_encoder(encoder), GPU)
+        features = tower.features(torch.zeros(2, 48, 48, 3, dtype=torch.uint8).to(GPU))
+    assert (features.device, features.dtype, features.shape) == (GPU, torch.float32, (2, 32))
 
 
 def test_the_models_read_every_modality_between_them():

@@ -68,10 +68,12 @@ VALUES = {
     "view": ("multi", "single"),
     "view_hidden": (4, 8),
     "max_height": (10, 20),
-    "inputs": ("both", "video"),
+    "inputs": ("both", "skeleton"),
+    "feature_frames": (8, 12),
+    "skeleton_weight": (0.5, 0.2),
 }
 # These act before training or on a GPU, and have tests of their own.
-TESTED_APART = {"skeletons", "crops", "pretrain_view", "warm_start", "mixed_precision"}
+TESTED_APART = {"skeletons", "crops", "embeddings", "pretrain_view", "warm_start", "mixed_precision"}
 OWN_NETWORK = """
 from torch import nn
 
@@ -120,16 +122,17 @@ def outcome(plan, recipe):
     return task.predict(network, "test").scores
 
 
-@pytest.mark.parametrize("model", MODELS)
-def test_each_field_changes_the_result(sample, untrimmed, monkeypatch, model):
+@pytest.mark.parametrize("model", [name for name, spec in MODELS.items() if not spec.only_joins_branches])
+def test_each_field_changes_the_result(sample, filmed, monkeypatch, model):
     monkeypatch.setattr(inflated_resnet, "InflatedResNet", TinyBackbone)
     monkeypatch.setattr(i3d, "Inception3D", TinyBackbone)
     Path("own.py").write_text(OWN_NETWORK)
     spec = MODELS[model]
     values = {key: VALUES.get(key, (True, False)) for key in vars(spec.recipes["small"]) if key not in TESTED_APART}
+    values = {key: pair for key, pair in values.items() if (model, key) != ("probe", "mirror")}  # which it refuses
     code = UserCode(Path("own.py"), "Network") if spec.takes_user_code else None
     usual = {key: first for key, (first, _) in values.items()}
-    plan = plan_for(untrimmed if spec.finds_segments else sample, model, usual, user_code=code)
+    plan = plan_for(filmed if spec.finds_segments else sample, model, usual, user_code=code)
     few = plan.split.parts["train"]
     plan = replace(plan, split=replace(plan.split, parts={"train": [*few[:3], few[-1]], "val": [], "test": few[:2]}))
 
@@ -181,6 +184,8 @@ def test_a_warm_start_under_even_attention_gives_the_video_branchs_scores(sample
         ("custom", "dropout=0.1", "no field dropout"),
         ("custom", "backbone=resnet18", "no field backbone"),
         ("custom", "size=64", "nothing without inputs=video"),
+        ("probe", "mirror=true", "cannot be mirrored"),
+        ("segments", "feature_frames=8", "nothing without inputs=features"),
         ("va-lstm", "max_height=20", "nothing without view=multi"),
     ],
 )
@@ -213,9 +218,11 @@ def test_a_stored_run_counts_as_finished_though_its_branch_has_gained_a_field(sa
 def test_show_recipes_lists_every_field_as_set_takes_it(model):
     (_, *names), *rows = (line.split() for line in train(model, "--show-recipes").stdout.splitlines())
     recipes = MODELS[model].recipes
-    assert names == list(recipes) and [row[0] for row in rows] == list(asdict(recipes["default"]))
+    hidden = MODELS[model].left_to_branches
+    assert names == list(recipes) and {row[0] for row in rows} == set(asdict(recipes["default"])) - hidden
     for column, recipe in enumerate(recipes.values(), start=1):
-        assert with_overrides(type(recipe)(), {row[0]: row[column] for row in rows}) == recipe
+        blank = type(recipe)(**{key: getattr(recipe, key) for key in hidden})
+        assert with_overrides(blank, {row[0]: row[column] for row in rows}) == recipe
 
 
 @pytest.mark.parametrize("model", ["sta", "vpn"])

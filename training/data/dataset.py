@@ -1,6 +1,6 @@
 """Prepared clips as a torch Dataset."""
 
-from dataclasses import replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,8 @@ from torch.utils.data import Dataset
 from smarthome.preprocess import open_shards
 from smarthome.preprocess.records import PARTS
 from smarthome.preprocess.stages.sets import require_complete
-from smarthome.training.zoo.custom import CUSTOM
-from smarthome.training.zoo.recipes import with_overrides
+from smarthome.training.zoo.custom import CUSTOM, CustomRecipe
+from smarthome.training.zoo.recipes import EmbeddingInput, with_overrides
 
 from . import draws
 from .loader import BatchLoader, BatchRequest
@@ -19,12 +19,17 @@ from .modalities import MODALITY_NAMES, modality_named
 from .splits import split_sets
 
 
+@dataclass(frozen=True, kw_only=True)
+class _AnyInput(CustomRecipe, EmbeddingInput):
+    pass
+
+
 class ClipDataset(Dataset):
     """One part of a protocol, as dicts of `id`, `label` and the tensors that our own models take.
 
-    Give the folder of each prepared set by its kind, such as `skeletons=` or `crops=`. The other `options` are fields
-    of the `custom` recipe, such as `frames=32`, `video_frames=16` or `size=112`. Augmentation draws from torch's
-    generator.
+    Give the folder of each prepared set by its kind: `skeletons=`, `crops=` or `embeddings=`. The other `options` are
+    recipe fields, such as `frames=32`, `video_frames=16`, `size=112` or `feature_frames=8`. Augmentation draws from
+    torch's generator.
     """
 
     def __init__(self, *, protocol: str, part: str, augment: bool = False, **options: Any) -> None:
@@ -32,7 +37,7 @@ class ClipDataset(Dataset):
         if part not in PARTS or not folders:
             raise ValueError(f"part must be one of {', '.join(PARTS)}, and {' or '.join(MODALITY_NAMES)} must be given")
         split = split_sets(protocol, {name: require_complete(open_shards(folder)) for name, folder in folders.items()})
-        self.recipe = with_overrides(replace(CUSTOM.recipes["default"], test_views=1), options)
+        self.recipe = with_overrides(_AnyInput(**vars(CUSTOM.recipes["default"])), {"test_views": 1} | options)
         self.classes, self.clips, self.augment = split.classes, split.parts[part], augment
         self._names = [tensor for name in folders for tensor in modality_named(name).tensor_names]
         cpu = torch.device("cpu")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,12 +24,14 @@ class SkeletonBank:
     ticks: Tensor  # (all frames,), rising: each frame's clip and its moment within it
     bounds: Tensor  # (clips, 2): first and last row
     present: Tensor  # (clips, persons)
+    seen_shares: Tensor  # (clips,): of their frames
     durations_s: np.ndarray
 
     @classmethod
     def of(cls, skeletons: Iterable[Skeleton | None], layout: Layout, persons: int, most_frames: int) -> "SkeletonBank":
         values = np.zeros((most_frames, persons, len(layout.joints), 4), np.float32)
         ticks, bounds, present, durations_s, row = np.zeros(most_frames, np.int64), [], [], [], 0
+        seen_shares = []
         for number, skeleton in enumerate(skeletons):
             there, frames = np.zeros(persons, bool), 1  # a clip with nobody in it keeps one empty row
             ticks[row] = 2 * _TICKS * number
@@ -41,19 +44,20 @@ class SkeletonBank:
                 )
             bounds.append((row, row + frames - 1))
             present.append(there)
+            seen_shares.append(frames / len(skeleton.times_s) if skeleton and there.any() else 0.0)
             durations_s.append(0.0 if skeleton is None else duration_s(skeleton.times_s))
             row += frames
-        arrays = (values[:row], ticks[:row], np.array(bounds), np.array(present))
-        values_t, ticks_t, bounds_t, present_t = map(torch.from_numpy, arrays)
-        return cls(values_t, ticks_t, bounds_t, present_t, np.array(durations_s))
+        arrays = (values[:row], ticks[:row], np.array(bounds), np.array(present), np.array(seen_shares, np.float32))
+        values_t, ticks_t, bounds_t, present_t, shares_t = map(torch.from_numpy, arrays)
+        return cls(values_t, ticks_t, bounds_t, present_t, shares_t, np.array(durations_s))
 
     @classmethod
     def of_few(cls, skeletons: list[Skeleton | None], layout: Layout, persons: int) -> "SkeletonBank":
         return cls.of(skeletons, layout, persons, sum(1 + (len(s.times_s) if s else 0) for s in skeletons))
 
     def to(self, device: torch.device) -> "SkeletonBank":
-        values, ticks, bounds, present = (t.to(device) for t in (self.values, self.ticks, self.bounds, self.present))
-        return replace(self, values=values, ticks=ticks, bounds=bounds, present=present)
+        moved: dict[str, Any] = {name: value.to(device) for name, value in vars(self).items() if torch.is_tensor(value)}
+        return replace(self, **moved)
 
     def observed(self, clips: Tensor) -> Tensor:
         """(n, 2): the first and last moment, from 0 to 1, at which each clip shows somebody."""

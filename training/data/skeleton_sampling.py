@@ -82,4 +82,7 @@ class SkeletonSampler:
             points = bank.at(clips, start + (end - start) * fine)[..., :3]
             steps = recipe.frames * _paced(points, steps / recipe.frames, recipe.by_motion)
         values = bank.at(clips, start + (end - start) * steps / recipe.frames, recipe.interpolate)
-        return *self.augment(values, drawn), bank.present[clips]
+        joints, confidence = self.augment(values, drawn)
+        if recipe.gaps_lower_confidence:
+            confidence = confidence * bank.seen_shares[clips, None, None, None]
+        return joints, confidence, bank.present[clips]

@@ -5,7 +5,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import compress
-from typing import Protocol
+from pathlib import Path
+from typing import Any, Protocol
 
 import torch
 from torch import nn
@@ -21,10 +22,12 @@ from smarthome.training.data.splits import Split
 from smarthome.training.runs import checkpoints
 from smarthome.training.runs import folder as runs
 from smarthome.training.runs.folder import Run
+from smarthome.training.tasks.classification import Classification
 from smarthome.training.tasks.evaluation import cost_of, evaluate, task_for
+from smarthome.training.tasks.segments import Segmentation
 
-from .execution import Execution
-from .loop import Trainer
+from .execution import Execution, to_device
+from .loop import Task, Trainer
 from .plan import Plan
 
 
@@ -58,7 +61,7 @@ def fit(plan: Plan, execution: Execution, overwrite: bool, reporter: Reporter) -
         if not pending:
             log.info(f"{plan.folder} is already finished")
         for each in compress(plans, finished):
-            cluster.on_first(partial(_tidy_finished, each, reporter))
+            cluster.on_first(partial(_tidy_finished, each, execution, reporter))
         networks = [_new_network(each) for each in pending]  # missing weights stop us before any training
         cluster.gather(None)  # nobody is still reading a folder when the first process clears it
         for each, network in zip(pending, networks):
@@ -66,7 +69,7 @@ def fit(plan: Plan, execution: Execution, overwrite: bool, reporter: Reporter) -
             is_lighter = each.recipe.micro_batch > plan.recipe.micro_batch
             own = replace(execution, micro_batch=None) if is_lighter else execution
             with _advice_on_memory(each, own):
-                _train(each, network, own, reporter)
+                _carry_out(each, network, own, reporter)
     members: list[Plan | Run] = [*plan.branches.values(), plan]
     return [
         (run, caveats_of(member.split) if isinstance(member, Plan) else run.metrics["caveats"])
@@ -75,12 +78,20 @@ def fit(plan: Plan, execution: Execution, overwrite: bool, reporter: Reporter) -
     ]
 
 
-def _tidy_finished(plan: Plan, reporter: Reporter) -> None:
+def _save_familiarity(folder: Path, task: Classification | Segmentation, network: nn.Module) -> None:
+    if familiarity := task.familiarity(network):
+        checkpoints.save_tensors(folder / runs.FAMILIAR, vars(familiarity))
+
+
+def _tidy_finished(plan: Plan, execution: Execution, reporter: Reporter) -> None:
     """What follows a run's figures, in case a kill fell there or another report is wanted."""
     run = Run(plan.folder)
     if reporter.is_due(run):
         (plan.folder / runs.REPORT).unlink(missing_ok=True)  # first, so that no failure leaves its pictures in place
         reporter.write(run, plan.split, checkpoints.load_network(run, user_code=plan.options.user_code))
+    if run.trained and not plan.config.spec.finds_segments and not (plan.folder / runs.FAMILIAR).exists():
+        network = to_device(checkpoints.load_network(run, user_code=plan.options.user_code), execution.cluster.device)
+        _save_familiarity(plan.folder, task_for(plan.split, run.config, plan.recipe, execution), network)
     if (plan.folder / runs.RESUME).exists():
         checkpoints.drop_resume_state(run, plan.options.user_code)
 
@@ -98,7 +109,7 @@ def _is_finished(plan: Plan, overwrite: bool) -> bool:
             f"{plan.folder}: holds a run with other settings ({', '.join(differences)}). "
             "Pass another --run to keep both, or --overwrite to replace it"
         )
-    if run.trained and not (run.finished or resumable or overwrite):
+    if run.trained and not (run.finished or resumable or overwrite or plan.config.spec.only_joins_branches):
         raise SmarthomeError(
             f"{plan.folder}: holds trained weights, but no {runs.METRICS}. "
             "Score them with evaluate, or pass --overwrite to train them again"
@@ -151,10 +162,9 @@ def _prepare_folder(plan: Plan) -> None:
         write_bytes(plan.folder / runs.CUSTOM_CODE, Source(user_code.file).read())
 
 
-def _train(plan: Plan, network: nn.Module, execution: Execution, reporter: Reporter) -> None:
+def _train(plan: Plan, network: nn.Module, task: Task, execution: Execution) -> tuple[nn.Module, dict[str, Any]]:
+    """The trained network, and what metrics.json says of its training."""
     cluster, config, folder = execution.cluster, plan.config, plan.folder
-    task = task_for(plan.split, config, plan.recipe, execution)
-    transfer_branches(plan, network)
     trainer = Trainer(network, task, plan.recipe, execution, config.seed)
     if execution.tensorboard:
         import_extra("tensorboard", "tensorboard")
@@ -180,21 +190,40 @@ def _train(plan: Plan, network: nn.Module, execution: Execution, reporter: Repor
             board.add_scalar(name, value, len(trainer.history))  # type: ignore[union-attr]
 
     network = trainer.fit(lambda: cluster.on_first(save), config.model)
+    cluster.on_first(write_log)
+    if board:
+        board.close()
+    return network, {
+        "epoch": trainer.best_epoch,
+        "epochs": trainer.epochs,
+        "clips_seen": trainer.epochs * trainer.steps_per_epoch * trainer.batch,
+        "seconds": sum(row["seconds"] for row in trainer.history),
+        "device": torch.cuda.get_device_name(cluster.device) if cluster.device.type == "cuda" else "CPU",
+    }
+
+
+def _join(plan: Plan, network: nn.Module, execution: Execution) -> tuple[nn.Module, dict[str, Any]]:
+    """The same for a model that only joins its branches: its training was theirs."""
+    theirs = [Run(branch.folder).metrics["training"] for branch in plan.branches.values()]
+    execution.cluster.on_first(lambda: _prepare_folder(plan))
+    totals = {key: sum(each[key] for each in theirs) for key in ("clips_seen", "seconds")}
+    return to_device(network, execution.cluster.device), theirs[0] | totals | {"epoch": 0, "epochs": 0}
+
+
+def _carry_out(plan: Plan, network: nn.Module, execution: Execution, reporter: Reporter) -> None:
+    cluster, config, folder = execution.cluster, plan.config, plan.folder
+    task = task_for(plan.split, config, plan.recipe, execution)
+    transfer_branches(plan, network)
+    if config.spec.only_joins_branches:
+        network, training = _join(plan, network, execution)
+    else:
+        network, training = _train(plan, network, task, execution)
     figures, predictions = evaluate(task, network)
 
     def finish() -> None:
-        if board:
-            board.close()
-        write_log()
-        checkpoints.save_weights(folder, network)
         write_bytes(folder / runs.PREDICTIONS, predictions.encode())
-        training = {
-            "epoch": trainer.best_epoch,
-            "epochs": trainer.epochs,
-            "clips_seen": trainer.epochs * trainer.steps_per_epoch * trainer.batch,
-            "seconds": sum(row["seconds"] for row in trainer.history),
-            "device": torch.cuda.get_device_name(cluster.device) if cluster.device.type == "cuda" else "CPU",
-        }
+        _save_familiarity(folder, task, network)
+        checkpoints.save_weights(folder, network)
         described = {"model": config.model, "backbone": config.spec.backbone(plan.recipe)}
         details = {
             "scored_clips": plan.split.scored_digest(),

@@ -63,7 +63,10 @@ def make_plan(options: RunOptions) -> Plan:
         raise RecipeError(f"{spec.name} has no recipe {options.recipe}; it has {', '.join(spec.recipes)}")
     prefixes = tuple(f"{name}." for name in spec.branches)
     own_overrides = {key: value for key, value in options.overrides.items() if not key.startswith(prefixes)}
-    recipe = _overridden(spec.recipes[options.recipe], own_overrides)
+    if idle := sorted(spec.left_to_branches.intersection(own_overrides).difference(_SCHEDULE)):
+        choices = " or ".join(prefix + idle[0] for prefix in prefixes)
+        raise RecipeError(f"{spec.name} trains only its branches: set {choices}, not {idle[0]}")
+    recipe = _overridden(spec.recipes[options.recipe], {**spec.implied_by(own_overrides), **own_overrides})
     given = {name: Run(folder).require_trained() for name, folder in options.branch_runs.items()}
     for name, run in given.items():
         recipe = _matching_branch(recipe, run, spec.branches[name], own_overrides)

@@ -1,6 +1,7 @@
 """Weights and resume state in a run folder."""
 
 import io
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from smarthome.training.zoo.recipes import Recipe
 from smarthome.training.zoo.spec import BuildContext, UserCode
 
 from .config import RunConfig
-from .folder import CUSTOM_CODE, RESUME, WEIGHTS, Run
+from .folder import CUSTOM_CODE, FAMILIAR, RESUME, WEIGHTS, Run
 from .integrity import (
     CHECKSUM_KEY,
     checksum_of,
@@ -55,11 +56,23 @@ def _damage_in(tensors: dict[str, torch.Tensor], run: Run, untrained: nn.Module)
     return signs or differs_from_copy(tensors, run.folder / RESUME)
 
 
+def save_tensors(path: Path, tensors: Mapping[str, torch.Tensor]) -> None:
+    copies = {key: value.cpu().clone(memory_format=torch.contiguous_format) for key, value in tensors.items()}
+    write_bytes(path, safetensors.torch.save(copies, {CHECKSUM_KEY: checksum_of(copies)}))
+
+
 def save_weights(folder: Path, network: nn.Module) -> None:
-    tensors = {
-        key: value.cpu().clone(memory_format=torch.contiguous_format) for key, value in network.state_dict().items()
-    }
-    write_bytes(folder / WEIGHTS, safetensors.torch.save(tensors, {CHECKSUM_KEY: checksum_of(tensors)}))
+    save_tensors(folder / WEIGHTS, network.state_dict())
+
+
+def load_familiar(run: Run) -> dict[str, torch.Tensor] | None:
+    """The fields of its `Familiarity`, if it has one."""
+    if not (path := run.folder / FAMILIAR).exists():
+        return None
+    tensors = load_tensors(path)
+    if stored_checksum(path) != checksum_of(tensors):
+        raise SmarthomeError(f"{path}: damaged. Delete it, and repeat the training command, which makes it again")
+    return tensors
 
 
 def save_resume_state(folder: Path, state: dict[str, Any]) -> None:

@@ -18,6 +18,7 @@ from .config import RunConfig
 
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
+FAMILIAR = "familiar.safetensors"
 RESUME = "resume.pt"
 LOG = "log.csv"
 PREDICTIONS = "predictions.csv"
@@ -26,7 +27,7 @@ REPORT = "report.html"
 ONNX = "model.onnx"
 CUSTOM_CODE = "custom.py"
 # Deleted in this order, so that a kill leaves neither a finished run nor files without their config.
-OWN_FILES = (METRICS, RESUME, WEIGHTS, LOG, PREDICTIONS, REPORT, ONNX, CUSTOM_CODE, CONFIG)
+OWN_FILES = (METRICS, RESUME, WEIGHTS, FAMILIAR, LOG, PREDICTIONS, REPORT, ONNX, CUSTOM_CODE, CONFIG)
 
 
 def write_json(path: Path, value: object) -> None:

@@ -12,12 +12,15 @@ from smarthome.data_manifests import SmarthomeError
 from smarthome.training.data.loader import BatchLoader, BatchRequest, probabilities
 from smarthome.training.data.modalities.base import Inputs
 from smarthome.training.data.splits import Split
-from smarthome.training.engine.execution import Execution
+from smarthome.training.engine.execution import Execution, full_precision
 from smarthome.training.runs.config import RunConfig
 from smarthome.training.runs.predictions import Predictions
 from smarthome.training.zoo.recipes import ClassifierRecipe
 
+from .familiarity import Familiarity, scores_and_features
 from .metrics import score
+
+_FAMILIAR_CLIPS, _FAMILIAR_CLIPS_A_CLASS = 1000, 40
 
 
 class Classification:
@@ -88,6 +91,16 @@ class Classification:
         for rank, theirs in enumerate(cluster.gather(found)):
             scores[rank :: cluster.size] = theirs
         return Predictions.from_scores([c.id for c in clips], [c.label for c in clips], self.config.classes, scores)
+
+    def familiarity(self, network: nn.Module) -> Familiarity:
+        """From an even share of each class's training clips."""
+        most = max(_FAMILIAR_CLIPS // len(self.counts), _FAMILIAR_CLIPS_A_CLASS)
+        by_class = (np.flatnonzero(self.labels == label) for label in np.unique(self.labels))
+        chosen = np.concatenate([rows[:: -(-len(rows) // most)] for rows in by_class])
+        batch, classes = self.execution.batch_for(self.recipe), len(self.counts)
+        with full_precision():
+            _, features = scores_and_features(network, self._loader("train"), chosen, batch, classes)
+        return Familiarity.learn(features, self.labels[chosen], [self.parts["train"][row].subject for row in chosen])
 
     def validate(self, network: nn.Module) -> dict[str, float]:
         if not self.parts["val"]:

@@ -7,6 +7,8 @@ import numpy as np
 
 from smarthome.preprocess.io.tables import format_table
 
+NOBODY = "nobody"  # no person is there
+UNKNOWN = "unknown"  # somebody is, but does nothing that the model knows
 OVERLAPS = (0.1, 0.3, 0.5)
 
 

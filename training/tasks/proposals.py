@@ -1,25 +1,21 @@
 """Running the proposal network over a long recording, window by window."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from smarthome.data_manifests import LAYOUTS
-from smarthome.preprocess.skeletons.schema import Skeleton
-from smarthome.preprocess.timing import Span, frames_in
 from smarthome.training.data import draws
-from smarthome.training.data.modalities.base import Inputs
-from smarthome.training.data.skeleton_bank import SkeletonBank
-from smarthome.training.data.skeleton_sampling import SkeletonAugmenter
+from smarthome.training.data.modalities import modality_named
+from smarthome.training.data.modalities.base import Track, Windowed
 from smarthome.training.runs.config import RunConfig
-from smarthome.training.zoo.recipes import EvenSkeletonInput
+from smarthome.training.zoo.recipes import Recipe
 
 from .events import Event, temporal_iou
 
-UNTRIMMED_MODALITY = "skeletons"  # the only one whose sets keep whole recordings
 _PROPOSALS_PER_WINDOW = 100
 _LEAST_CONFIDENCE = 0.005
 _SAME_EVENT_IOU = 0.3
@@ -28,41 +24,42 @@ _WINDOWS_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
-class LongSkeleton:
+class LongRecording:
     id: str
-    times_s: np.ndarray
-    window: Callable[[Span], Skeleton]  # normalised on its own span
+    times_s: np.ndarray  # of the leading modality
+    tracks: dict[str, Track]  # by modality
+
+    def clip(self, span: tuple[float, float]) -> dict[str, Any]:
+        """By modality; None where one has nothing."""
+        return {
+            name: track.window((min(span[0], float(track.times_s[-1])), span[1])) if len(track.times_s) else None
+            for name, track in self.tracks.items()
+        }
 
 
 class Windows:
     """Fixed-length windows as network input, and the anchors that lie in one. Times are from 0 to 1 of the window."""
 
-    def __init__(self, config: RunConfig, recipe: EvenSkeletonInput, device: torch.device) -> None:
-        shape = config.shapes[UNTRIMMED_MODALITY]
+    def __init__(self, config: RunConfig, recipe: Recipe, device: torch.device) -> None:
         self.recipe, self.device = recipe, device
-        self.layout, self.persons = LAYOUTS[shape["layout"]], shape["persons"]
         self.length_s = 2 * max(config.anchors_s)
         self.anchor_lengths = torch.tensor(config.anchors_s, device=device) / self.length_s
-        self.augment = SkeletonAugmenter(recipe, self.layout, flat=shape["axes"] == 2, device=device)
+        self._samplers = {
+            name: modality_named(name).window_sampler(recipe, shape, device) for name, shape in config.shapes.items()
+        }
 
-    def starts_s(self, recording: LongSkeleton, overlap: int) -> np.ndarray:
+    def starts_s(self, recording: LongRecording, overlap: int) -> np.ndarray:
         """Windows reach half out at either end, so that every moment lies in the middle of one."""
         step_s = self.length_s / overlap
         return np.arange(recording.times_s[0], recording.times_s[-1] + step_s, step_s) - self.length_s / 2
 
-    def inputs(self, recordings: Sequence[LongSkeleton], spans_s: np.ndarray, drawn: np.ndarray) -> Inputs:
-        skeletons: list[Skeleton | None] = []
-        moments = []
-        for recording, (start_s, end_s) in zip(recordings, spans_s.tolist()):
-            span = (min(start_s, float(recording.times_s[-1])), end_s)
-            skeletons.append(recording.window(span))
-            first_s, last_s = recording.times_s[frames_in(recording.times_s, span)][[0, -1]]
-            wanted_s = start_s + (end_s - start_s) * (np.arange(self.recipe.frames) + 0.5) / self.recipe.frames
-            moments.append((wanted_s - first_s) / max(last_s - first_s, 1e-6))
-        bank = SkeletonBank.of_few(skeletons, self.layout, self.persons).to(self.device)
-        clips = torch.arange(len(skeletons), device=self.device)
-        values = bank.at(clips, torch.from_numpy(np.array(moments, np.float32)).to(self.device))
-        return *self.augment(values, torch.from_numpy(drawn).to(self.device)), bank.present
+    def sample(self, recordings: Sequence[LongRecording], spans_s: np.ndarray, drawn: np.ndarray) -> Windowed:
+        parts = [
+            sample([recording.tracks[name] for recording in recordings], spans_s, drawn)
+            for name, sample in self._samplers.items()
+        ]
+        inputs = tuple(tensor for part in parts for tensor in part.inputs)
+        return Windowed(inputs, np.any([part.occupied for part in parts], axis=0))
 
     def centres(self, steps: int) -> Tensor:
         return (torch.arange(steps, device=self.device) + 0.5) / steps
@@ -75,18 +72,16 @@ class Windows:
 
 
 @torch.inference_mode()
-def find_events(network: nn.Module, windows: Windows, recording: LongSkeleton, classes: list[str]) -> list[Event]:
+def find_events(network: nn.Module, windows: Windows, recording: LongRecording, classes: list[str]) -> list[Event]:
     if not len(recording.times_s):
         return []
     network.eval()
     starts_s, rows = windows.starts_s(recording, 2), [np.empty((0, 4))]
     for chunk in np.split(starts_s, range(_WINDOWS_AT_ONCE, len(starts_s), _WINDOWS_AT_ONCE)):
         drawn = draws.unaugmented(windows.recipe, len(chunk))
-        inputs = windows.inputs([recording] * len(chunk), chunk[:, None] + [0, windows.length_s], drawn)
+        inputs, occupied = windows.sample([recording] * len(chunk), chunk[:, None] + [0, windows.length_s], drawn)
         proposals, logits = (output.float() for output in network(*inputs))
-        for start_s, there, *outputs in zip(
-            chunk, inputs[2].any(1).tolist(), windows.spans(proposals), proposals[..., 0], logits
-        ):
+        for start_s, there, *outputs in zip(chunk, occupied, windows.spans(proposals), proposals[..., 0], logits):
             if there:
                 rows.append(
                     _classified(windows, *outputs) * [windows.length_s, windows.length_s, 1, 1]

@@ -10,30 +10,36 @@ from torch.nn import functional
 
 from smarthome.data_manifests import SmarthomeError
 from smarthome.preprocess.records import PARTS
+from smarthome.preprocess.shards.reader import ShardSet
 from smarthome.training.data import draws
 from smarthome.training.data.loader import BatchRequest
-from smarthome.training.data.modalities.base import Inputs
+from smarthome.training.data.modalities.base import Inputs, Track
 from smarthome.training.data.splits import Split
 from smarthome.training.engine.execution import Execution
 from smarthome.training.runs.config import RunConfig
-from smarthome.training.zoo.recipes import EvenSkeletonInput
+from smarthome.training.zoo.recipes import Recipe
 
 from .events import Event, events_csv, score_events, temporal_iou
-from .proposals import UNTRIMMED_MODALITY, LongSkeleton, Windows, find_events
+from .proposals import LongRecording, Windows, find_events
 
 _TRAINING_OVERLAP = 4
 _POSITIVE_IOU = 0.5
 _LEAST_VISIBLE = 0.6  # of an event, for a window to be taught to find it
 
 
-def untrimmed_parts(split: Split) -> tuple[dict[str, list[LongSkeleton]], dict[str, list[Event]]]:
+def _track(stored: ShardSet, recording_id: str) -> Track:
+    if recording_id not in stored.records:
+        return Track(np.empty(0), window=lambda span: None)
+    clip = stored.recording(recording_id)
+    return Track(clip.recording_times_s, clip.window)
+
+
+def untrimmed_parts(split: Split) -> tuple[dict[str, list[LongRecording]], dict[str, list[Event]]]:
     """The recordings of each part, and the true events of each recording."""
-    stored = split.sets.get(UNTRIMMED_MODALITY)
-    if stored is None or not any(record.untrimmed for record in stored.records.values()):
-        raise SmarthomeError(
-            f"{split.dataset.name} has no untrimmed skeleton recordings; a clip list needs start_s and end_s"
-        )
-    parts: dict[str, list[LongSkeleton]] = {part: [] for part in PARTS}
+    stored = split.sets[split.leading]
+    if not any(record.untrimmed for record in stored.records.values()):
+        raise SmarthomeError(f"{split.dataset.name} has no untrimmed recordings; a clip list needs start_s and end_s")
+    parts: dict[str, list[LongRecording]] = {part: [] for part in PARTS}
     truth = {}
     for record in stored.records.values():
         if record.untrimmed and any(split.protocol in clip.parts for clip in record.clips):
@@ -41,9 +47,9 @@ def untrimmed_parts(split: Split) -> tuple[dict[str, list[LongSkeleton]], dict[s
                 raise SmarthomeError(
                     f"{record.id}: its segments lie on both sides of the split; finding them needs it on one"
                 )
-            clip = stored.recording(record.id)
-            times_s = clip.recording_times_s
-            parts[record.parts[split.protocol]].append(LongSkeleton(record.id, times_s, clip.window))
+            tracks = {name: _track(each, record.id) for name, each in split.sets.items()}
+            times_s = tracks[split.leading].times_s
+            parts[record.parts[split.protocol]].append(LongRecording(record.id, times_s, tracks))
             truth[record.id] = [
                 Event(record.id, c.start_s or 0.0, c.end_s or float(times_s[-1]), c.label) for c in record.clips
             ]
@@ -54,7 +60,7 @@ def score_part(split: Split, part: str, found: list[Event], truth: dict[str, lis
     """`truth` is by recording. The test part is scored again without the recordings that hold a duplicate."""
     figures = {part: score_events(found, [event for events in truth.values() for event in events])}
     if part == "test" and (duplicates := split.duplicates()):
-        records = split.sets[UNTRIMMED_MODALITY].records
+        records = split.sets[split.leading].records
         if new := [name for name in truth if duplicates.isdisjoint(clip.id for clip in records[name].clips)]:
             figures["test_without_duplicates"] = score_events(
                 [event for event in found if event.recording in new], [event for name in new for event in truth[name]]
@@ -66,7 +72,7 @@ class Segmentation:
     validation_metric = "map_at_0.5"
     output_names = ("proposals", "scores")
 
-    def __init__(self, split: Split, config: RunConfig, recipe: EvenSkeletonInput, execution: Execution) -> None:
+    def __init__(self, split: Split, config: RunConfig, recipe: Recipe, execution: Execution) -> None:
         self.split, self.classes, self.recipe, self.cluster = split, config.classes, recipe, execution.cluster
         self.parts, self.truth = untrimmed_parts(split)
         self.windows = Windows(config, recipe, self.cluster.device)
@@ -94,7 +100,8 @@ class Segmentation:
                 )
                 rows[:, :2] = (rows[:, :2] - start_s) / length_s
                 targets.append(rows[(rows[:, 1] > 0) & (rows[:, 0] < 1)])
-            yield self.windows.inputs(recordings, np.stack([moved_s, moved_s + lengths_s], 1), request.drawn), targets
+            spans_s = np.stack([moved_s, moved_s + lengths_s], axis=1)
+            yield self.windows.sample(recordings, spans_s, request.drawn).inputs, targets
 
     def loss(self, output: tuple[Tensor, Tensor], target: list[np.ndarray]) -> Tensor:
         proposals, logits = (tensor.float() for tensor in output)
@@ -138,6 +145,9 @@ class Segmentation:
         found = sorted(event for theirs in self.cluster.gather(found) for event in theirs)
         truth = {recording.id: self.truth[recording.id] for recording in self.parts[part]}
         return score_part(self.split, part, found, truth), found
+
+    def familiarity(self, network: nn.Module) -> None:
+        """It has learnt the background, so it needs none."""
 
     def validate(self, network: nn.Module) -> dict[str, float]:
         if not self.parts["val"]:

@@ -4,6 +4,7 @@ from typing import Any
 
 from .attention import STA, VPN
 from .custom import CUSTOM
+from .frozen import FUSION, PROBE
 from .graph import AGCN, STGCN
 from .i3d import I3D
 from .litegcn import LITEGCN
@@ -12,5 +13,19 @@ from .segments import SEGMENTS
 from .spec import ModelSpec
 from .view_adaptive import DV_MHNET, VA_LSTM
 
-_SPECS: list[ModelSpec[Any]] = [LSTM, I3D, STA, STGCN, VA_LSTM, DV_MHNET, AGCN, VPN, LITEGCN, SEGMENTS, CUSTOM]
+_SPECS: list[ModelSpec[Any]] = [
+    LSTM,
+    I3D,
+    STA,
+    STGCN,
+    VA_LSTM,
+    DV_MHNET,
+    AGCN,
+    VPN,
+    LITEGCN,
+    PROBE,
+    FUSION,
+    SEGMENTS,
+    CUSTOM,
+]
 MODELS = {spec.name: spec for spec in _SPECS}

@@ -9,9 +9,7 @@ from .recipes import EvenSkeletonInput, Share, SkeletonInput
 from .spec import BuildContext, ModelSpec
 
 if TYPE_CHECKING:
-    from torch import nn
-
-    from smarthome.models.litegcn import LiteEncoder
+    from smarthome.models.litegcn import LiteEncoder, LiteGCN
 
 Feature = Literal["position", "pose", "bones", "motion", "bone_motion", "body_frame", "distances"]
 Features = Annotated[tuple[Feature, ...], Meta(min_length=1)]
@@ -42,7 +40,7 @@ def build_lite_encoder(recipe: LiteEncoderOptions, context: BuildContext) -> "Li
     )
 
 
-def _build(recipe: LiteGcnRecipe, context: BuildContext) -> "nn.Module":
+def build_litegcn(recipe: LiteGcnRecipe, context: BuildContext) -> "LiteGCN":
     from smarthome.models.litegcn import LiteGCN
 
     encoder = build_lite_encoder(recipe, context)
@@ -77,5 +75,5 @@ LITEGCN = ModelSpec(
     summary="Our small graph network, which trains in minutes on a CPU.",
     recipes={"default": _DEFAULT, "small": _SMALL},
     modalities=("skeletons",),
-    build=_build,
+    build=build_litegcn,
 )

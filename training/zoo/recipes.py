@@ -84,6 +84,9 @@ class EvenSkeletonInput(Recipe):
 class SkeletonInput(EvenSkeletonInput, ClassifierRecipe):
     """A classifier's skeletons, which may also be sampled unevenly in time."""
 
+    # Frames without a body are bridged. With this, a clip's confidence also falls by their share.
+    gaps_lower_confidence: ClassVar[bool] = False
+
     interpolate: bool = True
     by_motion: Share = 0.0  # how far samples are spaced by movement, not by time
     time_warp: Annotated[float, Meta(ge=0, le=0.6)] = 0.0  # much more, and time would run backwards
@@ -102,6 +105,12 @@ class VideoInput(ClassifierRecipe):
     size: Annotated[int, Meta(ge=33)] = 224
     zoom: Share = 0.0
     colour_jitter: Share = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class EmbeddingInput(ClassifierRecipe):
+    embeddings: str = "siglip2"
+    feature_frames: Annotated[int, Meta(ge=4)] = 16
 
 
 R = TypeVar("R", bound=Recipe)

@@ -1,26 +1,49 @@
 """The proposal network that finds actions in time."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from .litegcn import LiteEncoderOptions, build_lite_encoder
-from .recipes import Share
+from .recipes import Count, Recipe, Share, field_names
 from .spec import BuildContext, ModelSpec
 
 if TYPE_CHECKING:
     from torch import nn
 
+_MODALITIES = {"skeleton": ("skeletons",), "features": ("embeddings",), "both": ("skeletons", "embeddings")}
+
 
 @dataclass(frozen=True, kw_only=True)
 class SegmentsRecipe(LiteEncoderOptions):
     dropout: Share = 0.3
+    inputs: Literal["skeleton", "features", "both"] = "skeleton"
+    embeddings: str = "siglip2"
+    feature_frames: Count = 80
+
+    def switched_off(self) -> dict[str, str]:
+        if self.inputs == "skeleton":
+            return dict.fromkeys(("embeddings", "feature_frames"), "inputs=features or inputs=both")
+        of_skeletons = field_names(LiteEncoderOptions) - field_names(Recipe) | {"mirror"}
+        return dict.fromkeys(of_skeletons, "inputs=skeleton or inputs=both") if self.inputs == "features" else {}
 
 
 def _build(recipe: SegmentsRecipe, context: BuildContext) -> "nn.Module":
-    from smarthome.models.proposals import TemporalProposalNetwork
+    from smarthome.models.proposals import FeatureEncoder, TemporalProposalNetwork
 
-    encoder = build_lite_encoder(recipe, context)
-    return TemporalProposalNetwork(encoder, context.classes, context.anchors, dropout=recipe.dropout)
+    shapes = context.shapes
+    return TemporalProposalNetwork(
+        build_lite_encoder(recipe, context) if "skeletons" in shapes else None,
+        FeatureEncoder(shapes["embeddings"]["width"]) if "embeddings" in shapes else None,
+        context.classes,
+        context.anchors,
+        dropout=recipe.dropout,
+    )
+
+
+def _inputs_named(changed: Collection[str]) -> dict[str, str]:
+    """--embeddings alone asks for features, and with --skeletons for both."""
+    return {"inputs": "both" if "skeletons" in changed else "features"} if "embeddings" in changed else {}
 
 
 _DEFAULT = SegmentsRecipe(
@@ -41,9 +64,11 @@ _SMALL = replace(_DEFAULT, epochs=10, min_clips_seen=3_000, widths=(32, 64))
 
 SEGMENTS = ModelSpec(
     name="segments",
-    summary="Find the actions in untrimmed skeleton recordings.",
+    summary="Find the actions in untrimmed recordings: from skeletons, or with --embeddings from features, or both.",
     recipes={"default": _DEFAULT, "small": _SMALL},
-    modalities=("skeletons",),
+    modalities=("skeletons", "embeddings"),
+    choose_modalities=lambda recipe: _MODALITIES[recipe.inputs],
+    implied_by=_inputs_named,
     build=_build,
     task="segments",
     retired_fields=("balance", "window_s", "test_views", "interpolate", "by_motion", "time_warp"),

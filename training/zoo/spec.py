@@ -1,6 +1,6 @@
 """What the rest of the toolkit knows about a model."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Literal, Self
@@ -74,7 +74,10 @@ class ModelSpec(Generic[R]):
     task: Literal["classification", "segments"] = "classification"
 
     choose_modalities: Callable[[R], tuple[str, ...]] | None = None  # where the recipe picks among them
+    # From the fields that the user has set, to the values of others that go with them.
+    implied_by: Callable[[Collection[str]], Mapping[str, Any]] = lambda changed: {}
     branches: dict[str, Branch] = field(default_factory=dict)
+    only_joins_branches: bool = False  # so it is not trained itself
     # Called with a new network, its recipe, and `--init`: a file, "random", or None for the published weights.
     load_pretrained: Callable[[Any, R, str | None], None] | None = None
     backbone: Callable[[R], str | None] = lambda recipe: None  # the name of its pretrained part, for results
@@ -89,6 +92,15 @@ class ModelSpec(Generic[R]):
     @property
     def starts_pretrained(self) -> bool:
         return bool(self.load_pretrained) or any(branch.model.starts_pretrained for branch in self.branches.values())
+
+    @property
+    def left_to_branches(self) -> set[str]:
+        """The fields of its recipes that only a branch can use."""
+        return (
+            (field_names(Recipe) - {"time_crop", "mirror"}) | {"balance", "dropout"}
+            if self.only_joins_branches
+            else set()
+        )
 
     def modalities_for(self, recipe: R) -> tuple[str, ...]:
         return self.choose_modalities(recipe) if self.choose_modalities else self.modalities

@@ -79,17 +79,12 @@ DETECTRON2 = Network("detectron2", (*_OPTIONS, "config"), module="detectron", ke
 
 @lru_cache(maxsize=1)
 def _load(module_name: str, settings: DetectionSettings, resources: Resources) -> Detector:
-    import torch
+    from smarthome.preprocess.io.devices import devices_named
 
     module = importlib.import_module(f"{__package__}.{module_name}")
-    devices = [resources.device]
-    if resources.device in ("auto", "cuda"):
-        devices = [f"cuda:{number}" for number in range(torch.cuda.device_count())]
-    if not torch.cuda.is_available() and resources.device.startswith("cuda"):
-        raise SmarthomeError("--device cuda: torch sees no GPU here")
-    if devices in ([], ["cpu"]):
-        return module.load(settings, resources, torch.device("cpu"))
-    return _Gpus([module.load(settings, resources, torch.device(device)) for device in devices])
+    devices = devices_named(resources.device)
+    copies = [module.load(settings, resources, device) for device in devices]
+    return copies[0] if devices[0].type == "cpu" else _Gpus(copies)
 
 
 class _Gpus:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .base import Modality
 
-MODALITY_NAMES = ("skeletons", "crops")
+MODALITY_NAMES = ("skeletons", "crops", "embeddings")
 
 
 def modality_named(name: str) -> "Modality[Any]":

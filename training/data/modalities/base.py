@@ -11,6 +11,7 @@ from torch import Tensor
 
 from smarthome.preprocess.records import ClipInfo, Facts
 from smarthome.preprocess.shards.reader import ShardSet
+from smarthome.preprocess.timing import Span
 from smarthome.training.zoo.recipes import R
 
 Inputs = tuple[Tensor, ...]
@@ -70,6 +71,23 @@ class Selection:
 Sampler = Callable[[Any, Selection], Inputs]
 
 
+@dataclass(frozen=True)
+class Track:
+    """One modality of an untrimmed recording."""
+
+    times_s: np.ndarray  # empty where the recording lacks the modality
+    window: Callable[[Span], Any]  # a span, prepared as a clip would be
+
+
+class Windowed(NamedTuple):
+    inputs: Inputs
+    occupied: np.ndarray  # (batch,): False where nobody is in the window
+
+
+# From a track for each window, the windows' spans in seconds (batch, 2), and their draws. A span may overhang.
+WindowSampler = Callable[[Sequence[Track], np.ndarray, np.ndarray], Windowed]
+
+
 class Modality(ABC, Generic[R]):
     """`R` is the recipe class with its fields, one of which has the modality's name and holds the set's."""
 
@@ -77,9 +95,14 @@ class Modality(ABC, Generic[R]):
     tensor_names: tuple[str, ...]  # the network's arguments, in order
     may_be_missing = False  # whether a clip that lacks it is still used, when the model also reads something else
     clips_at_once = 64  # held in memory by the predictor
+    keeps_recordings = False  # whether its sets store an untrimmed recording whole; it then has a `window_sampler`
 
     def has_data(self, stored: ShardSet, clip_id: str) -> bool:
         return clip_id in stored
+
+    def is_empty(self, clip: Any) -> bool:
+        """The opposite, of a clip in memory."""
+        return clip is None
 
     def stored_clips(self, stored: ShardSet, listed: Sequence[ClipInfo]) -> Clips:
         return StoredClips(stored, listed)
@@ -94,6 +117,10 @@ class Modality(ABC, Generic[R]):
     def describe(self, settings: dict[str, Any]) -> str:
         """The few words about a set's settings that follow its name in results."""
 
+    def note_on_export(self, settings: dict[str, Any]) -> str:
+        """What someone must know who takes the network elsewhere."""
+        return ""
+
     def preload(self, clips: Clips, shape: Shape, device: torch.device) -> Any:
         """All clips on the device, in the form of `read`'s data; or None, to have each batch read as it is needed."""
         return None
@@ -105,6 +132,10 @@ class Modality(ABC, Generic[R]):
     @abstractmethod
     def sampler(self, recipe: R, shape: Shape, device: torch.device) -> Sampler:
         """A function from read or preloaded data to augmented tensors on the device."""
+
+    def window_sampler(self, recipe: Any, shape: Shape, device: torch.device) -> WindowSampler:
+        """For `segments`, which sees evenly spaced moments of a window."""
+        raise NotImplementedError
 
     @abstractmethod
     def example(self, recipe: R, shape: Shape, batch: int) -> Inputs:

@@ -8,14 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from smarthome.preprocess.timing import duration_s
+from smarthome.preprocess.timing import duration_s, without_pauses
 from smarthome.training.data import draws
 from smarthome.training.zoo.recipes import VideoInput
 
 from .base import Inputs, Loaded, Modality, Sampler, Selection, Shape
-
-# A step between frames is a pause in the recording when it is longer than both of these.
-_PAUSE_S, _PAUSE_STEPS = 1.0, 5
 
 
 class Crops(Modality[VideoInput]):
@@ -52,7 +49,7 @@ def choose_frames(recipe: VideoInput, times_s: np.ndarray, drawn: np.ndarray) ->
     """Frame indices, and the span of the clip (0 to 1) that a skeleton branch should see with them."""
     wanted, count = recipe.video_frames, len(times_s)
     if not recipe.frame_stride:
-        playing_s = _without_pauses(times_s)
+        playing_s = without_pauses(times_s)
         span = draws.spans(recipe, np.array([duration_s(playing_s)]), drawn[None])[0]
         ends_s = playing_s[0] + span * (playing_s[-1] - playing_s[0])
         moments_s = np.interp(np.arange(wanted) + 0.5, [0, wanted], ends_s)
@@ -64,16 +61,6 @@ def choose_frames(recipe: VideoInput, times_s: np.ndarray, drawn: np.ndarray) ->
         return np.arange(wanted) * count // wanted, np.array([0, 1], np.float32)
     start = int(drawn[draws.SPAN_PLACE] * (count - (wanted - 1) * stride - 1e-3))
     return start + stride * np.arange(wanted), np.array([0, 1], np.float32)
-
-
-def _without_pauses(times_s: np.ndarray) -> np.ndarray:
-    """Each pause shrinks to a usual step, or most samples would fall on the two frames beside it."""
-    steps_s = np.diff(times_s)
-    if steps_s.max(initial=0) <= _PAUSE_S:
-        return times_s
-    usual_s = np.quantile(steps_s, 0.5, method="lower")
-    paused_s = np.where(steps_s > max(_PAUSE_S, _PAUSE_STEPS * usual_s), steps_s - usual_s, 0)
-    return times_s - np.insert(paused_s.cumsum(), 0, 0)
 
 
 def augment(recipe: VideoInput, frames: Tensor, drawn: np.ndarray) -> Tensor:

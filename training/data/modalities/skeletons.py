@@ -11,13 +11,27 @@ from smarthome.preprocess.records import ClipInfo
 from smarthome.preprocess.shards.reader import ShardSet
 from smarthome.preprocess.skeletons.recording import SkeletonRecording
 from smarthome.preprocess.skeletons.schema import Skeleton
+from smarthome.preprocess.timing import frames_in
 from smarthome.training.data import draws
 from smarthome.training.data.memory import free_bytes
 from smarthome.training.data.skeleton_bank import SkeletonBank
-from smarthome.training.data.skeleton_sampling import SkeletonSampler
-from smarthome.training.zoo.recipes import SkeletonInput
+from smarthome.training.data.skeleton_sampling import SkeletonAugmenter, SkeletonSampler
+from smarthome.training.zoo.recipes import EvenSkeletonInput, SkeletonInput
 
-from .base import Clips, Inputs, Loaded, Modality, Sampler, Selection, Shape, StoredClips, facts_of
+from .base import (
+    Clips,
+    Inputs,
+    Loaded,
+    Modality,
+    Sampler,
+    Selection,
+    Shape,
+    StoredClips,
+    Track,
+    Windowed,
+    WindowSampler,
+    facts_of,
+)
 
 _MEMORY_SHARE = 0.25  # of what is free, for all skeletons
 _BYTES_PER_JOINT = 16  # x, y, z and confidence
@@ -33,9 +47,13 @@ class Skeletons(Modality[SkeletonInput]):
     noun = "skeleton"
     tensor_names = ("joints", "confidence", "present")
     may_be_missing = True
+    keeps_recordings = True
 
     def has_data(self, stored: ShardSet, clip_id: str) -> bool:
         return clip_id in stored and "empty" not in stored[clip_id].flags
+
+    def is_empty(self, clip: Skeleton | None) -> bool:
+        return clip is None or not clip.present.any()
 
     def stored_clips(self, stored: ShardSet, listed: Sequence[ClipInfo]) -> Clips:
         return _StoredSkeletons(stored, listed)
@@ -73,6 +91,9 @@ class Skeletons(Modality[SkeletonInput]):
     def sampler(self, recipe: SkeletonInput, shape: Shape, device: torch.device) -> Sampler:
         return _Sampler(recipe, shape, device)
 
+    def window_sampler(self, recipe: EvenSkeletonInput, shape: Shape, device: torch.device) -> WindowSampler:
+        return _WindowSampler(recipe, shape, device)
+
     def example(self, recipe: SkeletonInput, shape: Shape, batch: int) -> Inputs:
         size = (batch, shape["persons"], recipe.frames, len(LAYOUTS[shape["layout"]].joints))
         return 0.3 * torch.randn(*size, 3), torch.ones(size), torch.ones(size[:2], dtype=torch.bool)
@@ -90,6 +111,31 @@ class _Sampler:
         rows = torch.from_numpy(selection.rows).to(self.device, non_blocking=True)
         drawn = torch.from_numpy(selection.drawn).to(self.device, non_blocking=True)
         return self.sample(bank.to(self.device), rows, spans.to(self.device, non_blocking=True), drawn)
+
+
+class _WindowSampler:
+    def __init__(self, recipe: EvenSkeletonInput, shape: Shape, device: torch.device) -> None:
+        self.frames, self.device = recipe.frames, device
+        self.layout, self.persons = LAYOUTS[shape["layout"]], shape["persons"]
+        self.augment = SkeletonAugmenter(recipe, self.layout, flat=shape["axes"] == 2, device=device)
+
+    def _cut(self, track: Track, start_s: float, end_s: float) -> tuple[Skeleton | None, np.ndarray]:
+        """What there is of the window, and where the window's moments lie in that, from 0 to 1."""
+        if not len(track.times_s):
+            return None, np.zeros(self.frames)
+        span = (min(start_s, float(track.times_s[-1])), end_s)
+        first_s, last_s = track.times_s[frames_in(track.times_s, span)][[0, -1]]
+        wanted_s = start_s + (end_s - start_s) * (np.arange(self.frames) + 0.5) / self.frames
+        return track.window(span), (wanted_s - first_s) / max(last_s - first_s, 1e-6)
+
+    def __call__(self, tracks: Sequence[Track], spans_s: np.ndarray, drawn: np.ndarray) -> Windowed:
+        skeletons, moments = zip(*(self._cut(track, *span) for track, span in zip(tracks, spans_s.tolist())))
+        bank = SkeletonBank.of_few(list(skeletons), self.layout, self.persons).to(self.device)
+        clips = torch.arange(len(skeletons), device=self.device)
+        values = bank.at(clips, torch.from_numpy(np.array(moments, np.float32)).to(self.device))
+        joints, confidence = self.augment(values, torch.from_numpy(drawn).to(self.device))
+        occupied = [each is not None and each.present[:, : self.persons].any() for each in skeletons]
+        return Windowed((joints, confidence, bank.present), np.array(occupied))
 
 
 MODALITY = Skeletons()

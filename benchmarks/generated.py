@@ -1,0 +1,29 @@
+"""Tiny encoders with generated weights, for what must run without a download."""
+
+import json
+from pathlib import Path
+
+
+def write_encoder(folder: Path, family: str = "siglip", seed: int = 0) -> Path:
+    """A folder as the hub has it, with both towers where the family has two."""
+    import torch
+    import transformers
+
+    transformers.logging.disable_progress_bar()
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    vision, text = sizes | {"image_size": 32, "patch_size": 8}, sizes | {"vocab_size": 64}
+    text |= {"bos_token_id": 1, "eos_token_id": 1, "pad_token_id": 0}
+    with torch.random.fork_rng([]):
+        torch.manual_seed(seed)
+        if family == "siglip":
+            network = transformers.SiglipModel(transformers.SiglipConfig(text_config=text, vision_config=vision))
+        elif family == "xclip":
+            video = vision | {"mit_hidden_size": 32, "mit_intermediate_size": 32}
+            network = transformers.XCLIPModel(
+                transformers.XCLIPConfig(text_config=text, vision_config=video, projection_dim=32, prompt_layers=1)
+            )
+        else:
+            network = transformers.Dinov2Model(transformers.Dinov2Config(**vision))
+    network.save_pretrained(folder)
+    (folder / "preprocessor_config.json").write_text(json.dumps({"image_mean": [0.5] * 3, "image_std": [0.25] * 3}))
+    return folder

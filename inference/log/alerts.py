@@ -1,0 +1,84 @@
+"""Rules such as "lying on the floor>10s", and when they are met."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from smarthome.data_manifests import UsageError
+from smarthome.preprocess.io.errors import log
+from smarthome.preprocess.io.tables import label_key
+from smarthome.training.tasks.events import NOBODY, UNKNOWN
+
+from .naming.postures import ON_FLOOR
+from .stretches import NOT_RECORDED, Stretch
+
+DEFAULT_RULE = f"{ON_FLOOR}>10s"
+_RULE = re.compile(r"(?P<name>.+?)\s*>\s*(?P<amount>\d+(?:[.,]\d+)?)\s*(?P<unit>[a-z]+)", re.IGNORECASE)
+_UNITS_S = {
+    **dict.fromkeys(("s", "sec", "second", "seconds"), 1),
+    **dict.fromkeys(("m", "min", "minute", "minutes"), 60),
+    **dict.fromkeys(("h", "hour", "hours"), 3600),
+}
+_IGNORED_S = 3.0  # someone on the floor who stirs or is hidden for a moment must not start the count again
+
+
+@dataclass(frozen=True)
+class Rule:
+    text: str
+    activity: str
+    longer_than_s: float
+
+
+def parse_rules(texts: Sequence[str], activities: Sequence[str]) -> list[Rule]:
+    """Without any, the default rule, if its activity is among these."""
+    names = {label_key(name): name for name in (*activities, UNKNOWN, NOBODY, NOT_RECORDED)}
+    if not texts and label_key(ON_FLOOR) not in names:
+        log.warning(f'No alert is set, as "{ON_FLOOR}" is not among the activities. Name one with --alert')
+        return []
+    rules = {}
+    for text in texts or [DEFAULT_RULE]:
+        match = _RULE.fullmatch(text := " ".join(text.split()))
+        if not match or match["unit"].lower() not in _UNITS_S:
+            raise UsageError(
+                f'--alert {text!r} is not ACTIVITY>TIME. Write it in quotes, as "{NOBODY}>90m"; in s, m or h'
+            )
+        if label_key(match["name"]) not in names:
+            raise UsageError(f"--alert {text!r}: {match['name']} is not among {', '.join(names.values())}")
+        seconds = float(match["amount"].replace(",", ".")) * _UNITS_S[match["unit"].lower()]
+        rules[text] = Rule(text, names[label_key(match["name"])], seconds)
+    return list(rules.values())
+
+
+@dataclass
+class Episode:
+    """An unbroken spell of a rule's activity."""
+
+    rule: Rule
+    start_s: float
+    end_s: float
+    alert_s: float = math.inf  # until it has lasted long enough
+
+
+class RuleWatch:
+    """Feed it stretches in order. However they are cut up, the alerts are the same."""
+
+    def __init__(self, rule: Rule) -> None:
+        self._rule = rule
+        self._episode: Episode | None = None
+
+    def see(self, stretch: Stretch) -> Episode | None:
+        """The episode, if this stretch makes it raise its one alert. Its end keeps growing."""
+        rule, episode = self._rule, self._episode
+        if stretch.activity != rule.activity:
+            # The shortest sign of life ends an absence.
+            is_proof = rule.activity in (NOBODY, NOT_RECORDED) and stretch.activity != NOT_RECORDED
+            if episode and (is_proof or stretch.end_s - episode.end_s > _IGNORED_S):
+                self._episode = None
+            return None
+        episode = self._episode = episode or Episode(rule, stretch.start_s, stretch.end_s)
+        episode.end_s = stretch.end_s
+        if episode.alert_s < math.inf or episode.end_s - episode.start_s <= rule.longer_than_s:
+            return None
+        episode.alert_s = max(stretch.start_s, episode.start_s + rule.longer_than_s)
+        return episode

@@ -1,0 +1,123 @@
+"""The frames of a file or of a live stream, with the stretches in which there are none."""
+
+import queue
+import threading
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from statistics import median_low
+from typing import IO
+
+import av
+
+from smarthome.preprocess.io.errors import errors_about
+from smarthome.preprocess.io.sources import Source
+from smarthome.preprocess.video import decoding
+from smarthome.preprocess.video.folders import require_clock
+from smarthome.preprocess.video.frames import Frame
+from smarthome.preprocess.video.ledger import Damage
+from smarthome.preprocess.video.opening import USUAL_RATE, open_stream
+
+from .stretches import NOT_RECORDED, Namer, Stretch
+
+STALL_S = 5.0  # without a frame; three times as long before the first, for FFmpeg's probing
+_QUEUED_FRAMES = 32
+_GAP_S, _GAP_STEPS = 2.0, 5  # a step between frames is a gap when it is longer than both
+_LONGEST_STEP_S = 10.0
+
+
+@dataclass(frozen=True)
+class Silence:
+    """Up to this time there is no picture."""
+
+    time_s: float
+
+
+def file_feed(source: Source) -> Iterator[Frame | Silence]:
+    require_clock(source)
+    damage = Damage()
+    return _readable(decoding.read_frames(source, damage=damage), damage)
+
+
+def _readable(frames: Iterator[Frame], damage: Damage) -> Iterator[Frame | Silence]:
+    """A frame that the decoder had to patch may show a person twice or not at all, so it is left out."""
+    unreadable_s: list[float] = []
+    for frame in frames:
+        unreadable_s = damage.spoiled_s[-1:]
+        damage.spoiled_s.clear()  # or a stream's would grow for ever
+        damage.lost_s.clear()
+        if not unreadable_s:
+            yield frame
+    if unreadable_s := unreadable_s + damage.lost_s:
+        yield Silence(max(unreadable_s))
+
+
+def live_feed(stream: IO[bytes]) -> Iterator[Frame | Silence]:
+    """A thread reads, so that a stall is noticed while it lasts. The time of a stall counts by the wall's clock."""
+    arrived: queue.Queue[Frame | Silence | Exception | None] = queue.Queue(_QUEUED_FRAMES)
+    threading.Thread(target=_read, args=(stream, arrived), daemon=True).start()
+    latest_s = silent_s = shift_s = 0.0
+    heard, patience_s = time.monotonic(), 3 * STALL_S
+    while True:
+        try:
+            item = arrived.get(timeout=patience_s)
+        except queue.Empty:
+            silent_s, patience_s = latest_s + time.monotonic() - heard, 1.0
+            yield Silence(silent_s)
+            continue
+        if item is None:
+            return
+        if isinstance(item, Exception):
+            raise item
+        shift_s = max(shift_s, silent_s - item.time_s)  # the stream's own times may go on as if it had not stalled
+        latest_s = item.time_s + shift_s
+        yield replace(item, time_s=latest_s)
+        heard, patience_s = time.monotonic(), STALL_S
+
+
+def _read(stream: IO[bytes], arrived: "queue.Queue[Frame | Silence | Exception | None]") -> None:
+    try:
+        with errors_about("the stream", av.FFmpegError), open_stream(stream) as video:
+            damage = Damage()
+            for item in _readable(decoding.decode(video, damage=damage), damage):
+                arrived.put(item)
+        arrived.put(None)
+    except Exception as error:  # raised again by the thread that waits for it
+        arrived.put(error)
+
+
+class Take:
+    """One namer, through recordings that follow each other."""
+
+    def __init__(self, namer: Namer) -> None:
+        self.namer = namer
+        self.frame: Frame | None = None  # the latest
+        self._origin_s = 0.0  # of the recording in hand, on the namer's clock
+        self._end_s = 0.0  # of what has been seen of it
+
+    def follow(self, feed: Iterable[Frame | Silence]) -> Iterator[list[Stretch]]:
+        """In the recording's own time. `finish` must follow, however this ends."""
+        steps_s, step_s, last_s = deque[float](maxlen=9), 1 / USUAL_RATE, None
+        is_silent = True
+        for item in feed:
+            if is_silent or isinstance(item, Silence) or item.time_s - self._end_s > max(_GAP_S, _GAP_STEPS * step_s):
+                yield [*self._settle(), Stretch(self._end_s, item.time_s, NOT_RECORDED)]
+                self._end_s = max(self._end_s, item.time_s)
+            is_silent = isinstance(item, Silence)
+            if isinstance(item, Frame):
+                if last_s is not None:
+                    steps_s.append(item.time_s - last_s)
+                    step_s = min(median_low(steps_s), _LONGEST_STEP_S)
+                self.frame, last_s, self._end_s = item, item.time_s, item.time_s + step_s
+                if named := self.namer.see(replace(item, time_s=self._origin_s + item.time_s)):
+                    yield [stretch.shifted(-self._origin_s) for stretch in named]
+
+    def finish(self) -> list[Stretch]:
+        """The recording's last stretches."""
+        named = self._settle()
+        self._origin_s, self._end_s = self._origin_s + self._end_s, 0.0
+        return named
+
+    def _settle(self) -> list[Stretch]:
+        return [stretch.shifted(-self._origin_s) for stretch in self.namer.settle(self._origin_s + self._end_s)]

@@ -1,0 +1,1 @@
+"""From frames to named stretches of time: by words, or by a trained run."""

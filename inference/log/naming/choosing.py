@@ -1,0 +1,95 @@
+"""The two ways to name activities, each with what a log must remember of it. Networks are loaded on first use."""
+
+from collections.abc import Sequence
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from smarthome.data_manifests import UsageError
+from smarthome.inference.log.stretches import NOT_RECORDED, Namer, Stretch
+from smarthome.inference.predictor import Predictor
+from smarthome.inference.recordings import Preparation
+from smarthome.inference.timeline import find_timeline
+from smarthome.preprocess.catalog.recordings import Recording
+from smarthome.preprocess.embeddings.files import EncoderFiles, find_encoder
+from smarthome.preprocess.embeddings.settings import DEFAULT_ENCODER
+from smarthome.preprocess.embeddings.text import embed_texts
+from smarthome.preprocess.embeddings.towers import load_encoder
+from smarthome.preprocess.io.resources import Resources, fingerprint_of
+from smarthome.preprocess.io.tables import label_key
+from smarthome.preprocess.skeletons.estimation import load_estimator
+from smarthome.preprocess.skeletons.settings import ReadingOptions
+from smarthome.training.engine.distributed import choose_device
+from smarthome.training.runs.folder import WEIGHTS, Run
+from smarthome.training.tasks.events import NOBODY, UNKNOWN
+
+from .postures import POSTURES
+from .trained import RunNamer, covering
+from .words import Vocabulary, WordNamer
+
+_ESTIMATOR = "blazepose"
+
+
+class ByWords:
+    reads_other_files = False
+    description = "Activities were named from words by an image encoder, with no training on this home."
+
+    def __init__(self, activities: Sequence[str], resources: Resources) -> None:
+        self.activities, self._resources = list(activities or POSTURES), resources
+
+    @cached_property
+    def _files(self) -> EncoderFiles:
+        return find_encoder(self._resources.encoder or DEFAULT_ENCODER, with_text=True)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"activities": sorted(self.activities), "encoder": self._files.fingerprint}
+
+    @cached_property
+    def _vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.activities, partial(embed_texts, self._files))
+
+    def new_namer(self, last_box: np.ndarray | None) -> Namer:
+        estimator, vocabulary = load_estimator(_ESTIMATOR, self._resources.pose_weights), self._vocabulary
+        return WordNamer(estimator, load_encoder(self._files, self._resources.device), vocabulary, last_box)
+
+
+class ByRun:
+    def __init__(
+        self, folder: Path, resources: Resources, reading: ReadingOptions, min_confidence: float, trust_code: bool
+    ) -> None:
+        run = Run(folder).require_trained()
+        self._resources, self._min_confidence = resources, min_confidence
+        self.preparation = Preparation(run.config, resources, reading)
+        self._predictor = Predictor(run, choose_device(resources.device), trust_code)
+        self._predictor.warn_if_all_is_familiar()
+        self.activities = run.config.classes
+        self.settings: dict[str, Any] = {"run": fingerprint_of(folder / WEIGHTS), "min-confidence": min_confidence}
+        self.description = f"Activities were named by a {run.config.model} model, trained on {run.config.dataset}."
+        # Files of skeletons or boxes belong to a whole recording, which is then prepared as `predict` would.
+        self.reads_other_files = "skeleton" in self.preparation.needs or bool(resources.boxes)
+
+    def new_namer(self, last_box: np.ndarray | None) -> Namer:
+        estimator = load_estimator(_ESTIMATOR, self._resources.pose_weights)
+        return RunNamer(estimator, self.preparation, self._predictor, self._min_confidence, last_box)
+
+    def name_whole(self, recording: Recording) -> list[Stretch]:
+        self.preparation.require_files(recording)
+        prepared = self.preparation.prepare(recording.id, recording)
+        return covering(find_timeline(self._predictor, prepared, self._min_confidence))
+
+
+def parse_activities(text: str | None) -> list[str]:
+    """Separated by commas. A default posture, however it is typed, keeps its cues."""
+    if text is None:
+        return []
+    typed = (" ".join(part.split()) for part in text.replace(";", ",").replace("\n", ",").split(","))
+    postures = {label_key(name): name for name in POSTURES}
+    names = {label_key(name): postures.get(label_key(name), name) for name in typed if name}
+    if not names:
+        raise UsageError('--activities names none. Write them with commas, as "cooking,reading"')
+    if reserved := [name for name in (UNKNOWN, NOBODY, NOT_RECORDED) if label_key(name) in names]:
+        raise UsageError(f"--activities cannot hold {reserved[0]}, which every log has")
+    return list(names.values())

@@ -1,0 +1,24 @@
+"""Late fusion of a skeleton network and a probe, which leans on the probe as the skeleton gets poorer."""
+
+from torch import Tensor, nn
+
+from .litegcn import LiteGCN
+from .probe import Probe
+
+_SURE_ENOUGH = 0.5  # a mean confidence at which a skeleton counts in full; half a body in view gives about this
+
+
+class Fusion(nn.Module):
+    """It has no weights of its own. Both branches are nearly always right on their training clips, so those clips
+    cannot tell how far to believe either."""
+
+    def __init__(self, litegcn: LiteGCN, probe: Probe, *, skeleton_weight: float = 0.5) -> None:
+        super().__init__()
+        self.litegcn, self.probe, self.skeleton_weight = litegcn, probe, skeleton_weight
+
+    def forward(self, joints: Tensor, confidence: Tensor, present: Tensor, features: Tensor) -> Tensor:
+        best_seen = (confidence.mean((2, 3)) * present).amax(1, keepdim=True)  # (batch, 1), over the persons
+        weight = self.skeleton_weight * (best_seen / _SURE_ENOUGH).clamp(max=1)
+        from_skeleton = self.litegcn(joints, confidence, present).float().log_softmax(-1)
+        from_features = self.probe(features).float().log_softmax(-1)
+        return weight * from_skeleton + (1 - weight) * from_features

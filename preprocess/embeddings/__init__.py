@@ -1,0 +1,1 @@
+"""Features of frames, from a frozen image or video encoder."""

@@ -1,0 +1,106 @@
+"""From crops to features: of one clip, or of a whole recording, a few seconds at a time."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import cv2
+import numpy as np
+
+from smarthome.preprocess.crops.recording import CropRecording
+from smarthome.preprocess.detection.motion import changed, without_specks
+from smarthome.preprocess.timing import Span, duration_s, without_pauses
+
+from .features import FEWEST_FRAMES, Features, evenly_within
+
+_FRAMES_AT_ONCE = 256  # decoded; a multiple of any encoder's group
+_STRETCH_S = 4.0  # of a long recording gets one crop, as a clip would
+_THUMBNAIL = (128, 128)
+
+
+class FrameEncoder(Protocol):
+    group: int
+
+    def __call__(self, frames: np.ndarray) -> np.ndarray: ...
+
+
+class Cropped(Protocol):
+    """A clip's crops, stored or in memory."""
+
+    @property
+    def times_s(self) -> np.ndarray | list[float]: ...
+
+    def frames(self, indices: np.ndarray) -> np.ndarray: ...
+
+
+def choose_frames(times_s: np.ndarray, rate: float, group: int) -> np.ndarray:
+    """Indices, evenly spaced in time. They repeat only where a video encoder needs more frames than there are."""
+    playing_s = without_pauses(times_s)
+    count = min(len(times_s), max(FEWEST_FRAMES, round(duration_s(playing_s) * rate)))
+    count = group * max(1, round(count / group))
+    moments_s = evenly_within(playing_s[0], playing_s[0] + duration_s(playing_s), count)
+    return np.searchsorted(playing_s, moments_s, side="right") - 1
+
+
+def embed_clip(crops: Cropped, encoder: FrameEncoder, rate: float) -> Features:
+    times_s = np.asarray(crops.times_s)
+    indices = choose_frames(times_s, rate, encoder.group)
+    pieces = np.split(indices, range(_FRAMES_AT_ONCE, len(indices), _FRAMES_AT_ONCE))
+    vectors = np.concatenate([encoder(crops.frames(piece)) for piece in pieces])
+    return Features(times_s[indices], vectors.astype(np.float16))
+
+
+def embed_recording(crops: CropRecording, encoder: FrameEncoder, rate: float) -> Features:
+    """On the recording's clock. A stretch in which nothing has moved takes the last features again, for free."""
+    times_s = crops.times_s
+    stretches = max(1, round(duration_s(times_s) / max(_STRETCH_S, FEWEST_FRAMES / rate)))
+    edges_s = np.linspace(times_s[0], times_s[-1], stretches, endpoint=False)
+    starts_s: list[float] = times_s[np.unique(np.searchsorted(times_s, edges_s))].tolist()
+    moments_s, vectors, last_seen = [], list[np.ndarray](), None
+    for stretch in crops.clips(list(zip(starts_s, [*starts_s[1:], None]))):
+        if not stretch.times_s:
+            continue  # the decoder lost all its frames
+        own_s = np.array(stretch.times_s)
+        indices = choose_frames(own_s, rate, encoder.group)
+        frames = stretch.frames(indices)
+        thumbnails = [cv2.resize(cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY), _THUMBNAIL) for frame in frames]
+        if last_seen is None or any(without_specks(changed(each, last_seen)).any() for each in thumbnails):
+            vectors.append(encoder(frames).astype(np.float16))
+            last_seen = thumbnails[-1]
+        else:
+            vectors.append(vectors[-1][-1:].repeat(len(frames), axis=0))
+        moments_s.append(starts_s[stretch.span] + own_s[indices])
+    return Features(np.concatenate(moments_s), np.concatenate(vectors))
+
+
+@dataclass(frozen=True)
+class EmbeddedRecording:
+    """An untrimmed one is embedded once, and its clips are cut from those features."""
+
+    crops: CropRecording
+    encoder: FrameEncoder
+    rate: float
+    untrimmed: bool
+
+    @property
+    def times_s(self) -> np.ndarray:
+        return self.crops.times_s
+
+    def occupied(self) -> np.ndarray:
+        return self.crops.occupied()
+
+    def unseen(self) -> np.ndarray:
+        return self.crops.unseen()
+
+    def flags(self) -> list[str]:
+        return self.crops.flags()
+
+    @cached_property
+    def whole(self) -> Features:
+        return embed_recording(self.crops, self.encoder, self.rate)
+
+    def clips(self, spans: Sequence[Span]) -> Iterator[Features]:
+        if self.untrimmed:
+            return map(self.whole.cut, spans)
+        return (embed_clip(crops, self.encoder, self.rate) for crops in self.crops.clips(spans))

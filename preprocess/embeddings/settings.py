@@ -1,0 +1,40 @@
+"""Which encoder makes the features, and of which frames."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from smarthome.preprocess.crops.settings import CropSettings
+from smarthome.preprocess.records import Settings
+
+ENCODERS = {
+    "siglip2": "google/siglip2-base-patch16-224",
+    "xclip": "microsoft/xclip-base-patch32",
+    "dinov2": "facebook/dinov2-small",
+}
+DEFAULT_ENCODER = "siglip2"
+DEFAULT_RATE = 2.0
+
+
+class EmbeddingSettings(Settings, frozen=True):
+    encoder: str  # a key of ENCODERS, a name on the hub, or a folder's own name
+    weights: str  # fingerprint
+    from_folder: bool = False
+    rate: float = DEFAULT_RATE  # frames a second
+    crops: CropSettings = CropSettings()
+
+    @property
+    def default_name(self) -> str:
+        return re.sub(r"[^\w.+-]+", "-", self.encoder.rpartition("/")[2]).lstrip(".+-") or "encoder"
+
+
+@dataclass(frozen=True, kw_only=True)
+class EmbeddingOptions:
+    crops: str | None = None  # the set to read
+    rate: float = DEFAULT_RATE
+
+
+def parse_encoder(text: str) -> str | Path:
+    """What the user typed: a path for a folder, and otherwise a name."""
+    is_name = text in ENCODERS or (re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", text) and not Path(text).exists())
+    return text if is_name else Path(text)

@@ -1,0 +1,91 @@
+"""Loading one tower of an encoder, and running the one that sees pictures."""
+
+import itertools
+import threading
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from smarthome.data_manifests import SmarthomeError
+from smarthome.preprocess.io.devices import devices_named
+from smarthome.preprocess.io.errors import errors_about, first_few, import_extra
+from smarthome.preprocess.io.precision import quickest_type
+
+from .batching import SharedBatches
+from .files import VISION_TOWERS, EncoderFiles
+
+_CPU_FRAMES, _GPU_FRAMES = 8, 256  # in one call of the network
+_loading = threading.Lock()
+
+
+def load_tower(files: EncoderFiles, class_name: str, device: torch.device, dtype: torch.dtype) -> Any:
+    """The file is mapped, so the weights of the other tower are never read."""
+    transformers = import_extra("transformers", "embed")
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    with errors_about(files.folder, Exception):  # transformers and safetensors each have their own
+        network, report = getattr(transformers, class_name).from_pretrained(
+            files.folder,
+            dtype=dtype,
+            use_safetensors=True,
+            local_files_only=True,
+            output_loading_info=True,
+            key_mapping={r"^vision_model\.": ""},  # transformers does this by itself, but not for X-CLIP
+        )
+        if missing := sorted(report["missing_keys"]):
+            raise SmarthomeError(f"lacks the weights {first_few(missing)}")
+    return network.eval().requires_grad_(False).to(device)
+
+
+class VisionTower:
+    """From uint8 RGB squares (n, side, side, 3) to float32 features (n, width). `n` is a multiple of `group`."""
+
+    def __init__(self, files: EncoderFiles, device: torch.device) -> None:
+        self.device, self.dtype = device, quickest_type(device)
+        self.network = load_tower(files, VISION_TOWERS[files.family], device, self.dtype)
+        self.group: int = getattr(self.network.config, "num_frames", 1)  # frames that a video encoder sees together
+        usual = files.json("preprocessor_config.json")
+        with errors_about(files.folder / "preprocessor_config.json", KeyError):
+            self.mean, self.deviation = (
+                255 * torch.tensor(usual[key], device=device).view(3, 1, 1) for key in ("image_mean", "image_std")
+            )
+        # DINOv2's config has the size of its last training, and its preprocessor the size at which it is used.
+        cropped = usual.get("crop_size")
+        self.side: int = cropped["height"] if isinstance(cropped, dict) else self.network.config.image_size
+
+    @torch.inference_mode()
+    def __call__(self, frames: np.ndarray) -> np.ndarray:
+        at_once = max(1, (_CPU_FRAMES if self.device.type == "cpu" else _GPU_FRAMES) // self.group) * self.group
+        features = [self.features(batch.to(self.device)) for batch in torch.from_numpy(frames).split(at_once)]
+        return torch.cat(features).cpu().numpy()
+
+    def features(self, frames: torch.Tensor) -> torch.Tensor:
+        """The whole square is resized. The usual crop of its centre would cut off a head or a raised hand."""
+        pixels = frames.permute(0, 3, 1, 2).float()  # (n, 3, side, side)
+        pixels = functional.interpolate(pixels, (self.side, self.side), mode="bilinear", antialias=True)
+        pixels = ((pixels - self.mean) / self.deviation).to(self.dtype)
+        return self.network(pixel_values=pixels).pooler_output.float()
+
+
+class Encoder:
+    """A vision tower that any number of threads can call: the CPU's one, or one on each GPU, taken in turn."""
+
+    def __init__(self, towers: list[VisionTower]) -> None:
+        self.group = towers[0].group
+        self._turns = itertools.cycle(each if each.device.type == "cpu" else SharedBatches(each) for each in towers)
+
+    def __call__(self, frames: np.ndarray) -> np.ndarray:
+        return next(self._turns)(frames)
+
+
+def load_encoder(files: EncoderFiles, device: str) -> Encoder:
+    with _loading:
+        return _load(files, device)
+
+
+@lru_cache(maxsize=2)
+def _load(files: EncoderFiles, device: str) -> Encoder:
+    return Encoder([VisionTower(files, each) for each in devices_named(device)])

@@ -1,0 +1,242 @@
+"""The `embed` stage: a frozen encoder's features of a few crops a second."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+import numpy as np
+
+from smarthome.data_manifests import SmarthomeError
+from smarthome.preprocess.catalog.recordings import Recording
+from smarthome.preprocess.embeddings.features import Features, rows_around
+from smarthome.preprocess.embeddings.files import EncoderFiles, find_encoder
+from smarthome.preprocess.embeddings.recording import EmbeddedRecording, FrameEncoder, embed_clip
+from smarthome.preprocess.embeddings.settings import DEFAULT_ENCODER, EmbeddingOptions, EmbeddingSettings
+from smarthome.preprocess.io.errors import first_few, log
+from smarthome.preprocess.io.resources import Resources
+from smarthome.preprocess.records import Facts, Header, Record, digest
+from smarthome.preprocess.shards.build import BuildOptions, build_set
+from smarthome.preprocess.shards.format import FORMAT_VERSION, INDEX, read_index
+from smarthome.preprocess.shards.inventory import take_inventory
+from smarthome.preprocess.shards.jobs import Job
+from smarthome.preprocess.shards.reader import Clip, ShardSet
+from smarthome.preprocess.shards.storage import Stored
+from smarthome.preprocess.shards.writer import ShardWriter
+from smarthome.preprocess.skeletons.settings import ReadingOptions
+from smarthome.preprocess.timing import WHOLE, Span
+
+from .base import FileKind, Stage
+from .crops import CropClip, CropStage
+from .detections import DetectionStage, differs_only_in_spans, load_detections
+from .sets import open_complete_set, open_shards, require_unchanged_sources
+from .workspace import Workspace
+
+_PREFERRED_CROPS = "frame"
+
+
+@lru_cache(maxsize=16)
+def _recording_times_s(stored: Stored) -> np.ndarray:
+    return stored.array("times_s")
+
+
+class EmbeddingClip(Clip):
+    @property
+    def recording_times_s(self) -> np.ndarray:
+        """The whole recording's clock, on which spans are given."""
+        return _recording_times_s(self.stored).copy()
+
+    def window(self, span: Span) -> Features:
+        """A span of an untrimmed recording. Only that span is read."""
+        return Features(**self.stored.load(rows_around(_recording_times_s(self.stored), span))[0]).cut(span)
+
+    @cached_property
+    def features(self) -> Features:
+        return self.window(self.span if self.record.untrimmed else WHOLE)
+
+    @property
+    def times_s(self) -> np.ndarray:
+        return self.features.times_s
+
+    @property
+    def vectors(self) -> np.ndarray:
+        return self.features.vectors
+
+
+@dataclass(frozen=True, kw_only=True)
+class _CropsJob(Job):
+    crops: CropClip  # the recording's first clip in the crops set
+
+
+@dataclass(frozen=True)
+class EmbeddingStage(Stage[EmbeddingSettings, EmbeddedRecording]):
+    name = "embeddings"
+    command = "embed"
+    settings_type = EmbeddingSettings
+    clip_type = EmbeddingClip
+    flag_meanings = CropStage.flag_meanings
+
+    layout: str = ""  # see CropStage
+
+    @classmethod
+    def restored(cls, stored: dict[str, Any], resources: Resources, reading: ReadingOptions) -> Self:
+        crops = CropStage.restored(stored["crops"], resources, reading)
+        stage = cls(cls.settings_from(stored), resources, crops.layout)
+        stage.files()
+        return stage
+
+    @classmethod
+    def require_current(cls, clips: ShardSet[Any]) -> None:
+        folder = clips.folder.parents[1] / CropStage.name / clips.header.crops_from
+        if not (folder / INDEX).exists():
+            return  # crops are large, and are not needed once they are embedded
+        header, contents = read_index(folder)
+        if CropStage.settings_from(header.settings) != cls.settings_from(clips.header.settings).crops:
+            return  # another set has taken their name
+        require_unchanged_sources(folder, contents.records)
+        used = {name: record.depends for name, record in clips.records.items()}
+        cropped = [record for record in contents.records if record.id not in clips.contents.unreadable]
+        if stale := [record.id for record in cropped if _made_from(record) != used.get(record.id)]:
+            raise SmarthomeError(f"{clips.folder}: the crops of {first_few(stale)} have changed since. Run embed again")
+
+    @property
+    def crops(self) -> CropStage:
+        return CropStage(self.settings.crops, self.resources, self.layout)
+
+    @property
+    def needs(self) -> tuple[FileKind, ...]:
+        return self.crops.needs
+
+    @property
+    def threads(self) -> bool:
+        return True
+
+    def files(self) -> EncoderFiles:
+        """Of the very weights that the settings name: any others would give features that mean something else."""
+        settings, given = self.settings, self.resources.encoder
+        if settings.from_folder and not given:
+            raise SmarthomeError(f"the encoder {settings.encoder} came from a folder. Say where it is with --encoder")
+        files = find_encoder(given or settings.encoder)
+        if files.fingerprint != settings.weights:
+            raise SmarthomeError(
+                f"{given or settings.encoder}: has other weights than the {settings.encoder} that made the features. "
+                "Pass a folder with those very weights as --encoder"
+            )
+        return files
+
+    @property
+    def encoder(self) -> FrameEncoder:
+        from smarthome.preprocess.embeddings.towers import load_encoder
+
+        return load_encoder(self.files(), self.resources.device)
+
+    def start(self) -> None:
+        import torch
+
+        torch.set_num_threads(1)  # each worker has one core, and the features then do not vary with --jobs
+        self.encoder  # noqa: B018
+
+    def prepare(self, recording: Recording) -> EmbeddedRecording:
+        return EmbeddedRecording(self.crops.prepare(recording), self.encoder, self.settings.rate, recording.untrimmed)
+
+    def write(self, job: Job, shard: ShardWriter) -> dict[str, Facts]:
+        assert isinstance(job, _CropsJob)
+        recording, cropped = job.recording, job.crops.record
+        if recording.untrimmed:
+            features = self._of_whole(job)
+        else:
+            features = embed_clip(job.crops, self.encoder, self.settings.rate)
+        shard.put(recording.id, vars(features))
+        facts = {
+            clip.id: Facts(len(features.cut((clip.start_s, clip.end_s)).times_s), found.content, found.flags)
+            for clip in recording.clips
+            if (found := cropped.facts_of(clip.id))
+        }
+        flags = [] if recording.untrimmed else facts[recording.id].flags
+        return facts | {recording.id: Facts(len(features.times_s), cropped.sources[0].content, flags)}
+
+    def _of_whole(self, job: Job) -> Features:
+        """A crops set holds only the segments, so what lies between them is cropped from the video, in its way."""
+        if job.earlier:
+            return Features(**job.earlier.load()[0])
+        assert job.upstream
+        crops = self.crops.prepare(job.recording, load_detections(job.upstream))
+        return EmbeddedRecording(crops, self.encoder, self.settings.rate, untrimmed=True).whole
+
+
+def _made_from(cropped: Record) -> str:
+    """`Record.depends`. An untrimmed recording is read from its video, so it depends on what its crops do."""
+    if cropped.untrimmed:
+        return cropped.depends
+    return digest([[source.content for source in cropped.sources], cropped.depends, cropped.revision])
+
+
+def build_embeddings(
+    workspace: Workspace, reading: ReadingOptions, wanted: EmbeddingOptions, resources: Resources, options: BuildOptions
+) -> Path:
+    resources = resources.absolute()
+    encoder = resources.encoder or DEFAULT_ENCODER
+    from_folder = isinstance(encoder, Path)
+    settings = EmbeddingSettings(
+        encoder=encoder.resolve().name if isinstance(encoder, Path) else encoder,
+        weights="",
+        from_folder=from_folder,
+        rate=wanted.rate,
+    )
+    folder = workspace.set_folder(EmbeddingStage.name, options.name or settings.default_name)
+    former = take_inventory(folder).header if folder.exists() else None
+    preferred = former.crops_from if former else _PREFERRED_CROPS
+    crops = open_complete_set(workspace.shards, workspace.dataset, CropStage.name, wanted.crops, preferred)
+    log.info(f"Using crops {crops.folder.name} ({len(crops):,} clips)")
+    settings = msgspec.structs.replace(
+        settings, weights=find_encoder(encoder).fingerprint, crops=CropStage.settings_from(crops.header.settings)
+    )
+    header = Header(
+        FORMAT_VERSION,
+        EmbeddingStage.name,
+        settings.stored(),
+        crops.header.dataset,
+        left_out=crops.header.left_out,
+        crops_from=crops.folder.name,
+    )
+    stage, jobs = EmbeddingStage(settings, resources), _jobs_from_crops(crops)
+    if any(job.recording.untrimmed for job in jobs):
+        catalog = workspace.catalog(reading, skeletons="skeleton" in stage.needs)
+        stage = replace(stage, layout=catalog.layout)
+        boxes = open_shards(workspace.set_folder(DetectionStage.name, crops.header.boxes_from))
+        from_video = {r.id: stage.crops.job_for(r, boxes) for r in catalog.with_video() if r.untrimmed}
+        jobs = _with_earlier_features([_reading_video(job, from_video) for job in jobs], folder, header)
+    build_set(folder, header, jobs, stage, options, workspace.jobs, crops.contents.unreadable)
+    return folder
+
+
+def _jobs_from_crops(crops: ShardSet[CropClip]) -> list[Job]:
+    return [
+        _CropsJob(
+            Recording(record.id, record.clips, untrimmed=record.untrimmed, parts=record.parts),
+            sources=[],
+            depends=_made_from(record),
+            crops=crops[record.clips[0].id],
+        )
+        for record in crops.records.values()
+    ]
+
+
+def _reading_video(job: Job, from_video: dict[str, Job]) -> Job:
+    if not job.recording.untrimmed:
+        return job
+    if own := from_video.get(job.recording.id):
+        return replace(job, recording=own.recording, sources=own.sources, upstream=own.upstream, fault=own.fault)
+    return replace(job, fault=f"{job.recording.id}: an untrimmed recording is embedded from its video, which is gone")
+
+
+def _with_earlier_features(jobs: list[Job], folder: Path, header: Header) -> list[Job]:
+    """The features of a recording do not depend on its segments, so labelling more of it costs no encoding."""
+    by_id = {job.recording.id: job for job in jobs}
+    for shard in take_inventory(folder).shards if folder.exists() else ():
+        for record in shard.records if shard.header.settings == header.settings else ():
+            job = by_id.get(record.id)
+            if job and record.untrimmed and job.depends != record.depends and differs_only_in_spans(job, record):
+                by_id[record.id] = replace(job, earlier=Stored((folder / shard.name).absolute(), record.id))
+    return list(by_id.values())

@@ -1,0 +1,83 @@
+"""What `smarthome-log` prints and writes. docs/formats.md describes the tables."""
+
+import json
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from smarthome.data_manifests import SmarthomeError
+from smarthome.inference.log.alerts import Episode, Rule
+from smarthome.inference.log.clocks import Zone, iso
+from smarthome.inference.log.journal import ALERTS, EVENTS, FOLDER, PAGE, RECORDINGS
+from smarthome.inference.log.lanes import Lane
+from smarthome.inference.log.stretches import NOT_RECORDED
+from smarthome.preprocess.io.atomic import write_bytes
+from smarthome.preprocess.io.tables import format_table
+from smarthome.training.tasks.events import NOBODY, UNKNOWN
+
+from .log_page import duration, log_page
+
+_ALERT_COLUMNS = ("recording", "time", "time_s", "rule")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LogOutlet:
+    out: Path
+    zone: Zone
+    rules: Sequence[Rule]
+    activities: Sequence[str]
+    description: str  # of how they were named
+    echo: Callable[[str], None]
+
+    def require_own_folder(self) -> None:
+        foreign = [name for name in (EVENTS, ALERTS, RECORDINGS, PAGE) if (self.out / name).exists()]
+        if foreign and not (self.out / FOLDER).is_dir():
+            raise SmarthomeError(f"{self.out}: is not a log's folder, yet holds {foreign[0]}. Pass another --out")
+
+    def summary(self, lanes: list[Lane]) -> str:
+        recorded_s = sum(each.length_s for lane in lanes for each in lane.stretches if each.activity != NOT_RECORDED)
+        files, alerts = sum(len(lane.entries) for lane in lanes), sum(len(lane.alerts) for lane in lanes)
+        counts = (
+            f"{files:,} recording{'s' * (files != 1)}, {duration(recorded_s)}, {alerts:,} alert{'s' * (alerts != 1)}"
+        )
+        return f"{self.out / PAGE}: {counts}"
+
+    def alert(self, lane: Lane, episode: Episode) -> None:
+        values = dict(zip(_ALERT_COLUMNS, self._alert_row(lane, episode)))
+        self.echo(json.dumps(values | {"time": values["time"] or None}))
+
+    def publish(self, lanes: list[Lane], faults: list[str]) -> None:
+        alerts = [(lane, episode) for lane in lanes for episode in lane.alerts]
+        alerts.sort(key=lambda pair: pair[1].alert_s if pair[0].has_clock else math.inf)
+        tables: dict[str, list[Sequence[object]]] = {
+            EVENTS: [
+                ("recording", "start", "end", "start_s", "end_s", "activity", "confidence"),
+                *(row for lane in lanes for row in self._event_rows(lane)),
+            ],
+            ALERTS: [_ALERT_COLUMNS, *(self._alert_row(*pair) for pair in alerts)],
+            RECORDINGS: [
+                ("recording", "start", "duration_s"),
+                *((e.name, iso(e.start, self.zone), round(e.duration_s, 3)) for lane in lanes for e in lane.entries),
+            ],
+        }
+        for name, rows in tables.items():
+            write_bytes(self.out / name, format_table(rows).encode(errors="replace"))
+        title = self.out.resolve().name
+        page = log_page(title, lanes, self.rules, self.activities, self.description, faults, self.zone)
+        write_bytes(self.out / PAGE, page.encode(errors="replace"))
+
+    def _clock(self, lane: Lane, time_s: float) -> str:
+        return iso(time_s if lane.has_clock else None, self.zone)
+
+    def _alert_row(self, lane: Lane, episode: Episode) -> tuple[object, ...]:
+        entry, offset_s = lane.locate(episode.alert_s)
+        return entry.name, self._clock(lane, episode.alert_s), round(offset_s, 3), episode.rule.text
+
+    def _event_rows(self, lane: Lane) -> Iterator[tuple[object, ...]]:
+        for event in lane.events():
+            entry, offset_s = lane.locate(event.start_s)
+            clocks = self._clock(lane, event.start_s), self._clock(lane, event.end_s)
+            offsets_s = round(offset_s, 3), round(event.end_s - (entry.start or 0.0), 3)
+            confidence = "" if event.activity in (UNKNOWN, NOBODY, NOT_RECORDED) else round(event.confidence, 3)
+            yield entry.name, *clocks, *offsets_s, event.activity, confidence

@@ -1,0 +1,104 @@
+"""A camera that films a white block, and stand-ins for the networks: tall is standing, and wide is on the floor."""
+
+import csv
+import json
+from pathlib import Path
+
+import numpy as np
+from click.testing import CliRunner
+
+from smarthome.cli import log as log_cli
+from smarthome.inference.log.naming import choosing
+from smarthome.inference.log.naming.postures import ON_FLOOR, STANDING
+from smarthome.preprocess.skeletons.estimation.base import Pose, Region
+from tests.preprocess.estimators import metres
+from tests.preprocess.footage import GROUPS_OF_TEN, write
+
+RATE = 5
+_WORDS = ("standing", "on the floor", "empty room", "reading")
+_JOINTS = metres("mediapipe33", 1)[0]
+
+
+def pictures(*parts):
+    """Each part is "nobody", "walks", "lies" or "dark", with its seconds."""
+    for state, seconds in parts:
+        for number in range(round(seconds * RATE)):
+            image = np.full((120, 160, 3), 4 if state == "dark" else 70, np.uint8)
+            if state == "walks":
+                left = 60 + 4 * abs(number % 10 - 5)
+                image[40:90, left : left + 20] = 230
+            elif state == "lies":
+                image[78:96, 55:105] = 230
+            yield image
+
+
+def film(name, *parts, **options):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    return write(str(name), list(pictures(*parts)), rate=RATE, tuning=GROUPS_OF_TEN, **options)
+
+
+def _block_in(image):
+    ys, xs = np.nonzero(image[..., 1] > 180)
+    return np.array([xs.min(), ys.min(), xs.max() + 1, ys.max() + 1], float) if len(xs) > 50 else None
+
+
+class Networks:
+    """Its estimator, like real ones, loses whoever lies down."""
+
+    def __init__(self):
+        self.estimates = self.looks = 0
+
+    def find(self, frame, area):
+        return [area] if self.estimate(frame, area) else []
+
+    def estimate(self, frame, region):
+        self.estimates += 1
+        box = _block_in(frame.rgb())
+        if box is None or box[2] - box[0] > box[3] - box[1]:
+            return None
+        centre = (box[:2] + box[2:]) / 2
+        return Pose(_JOINTS, centre - 28 * _JOINTS[:, :2], np.ones(33), box, 0.8, Region(centre, 70.0))
+
+    def encode(self, crops):
+        self.looks += 1
+        box = _block_in(crops[0])
+        kind = 2 if box is None else int(box[2] - box[0] > box[3] - box[1])
+        return np.eye(len(_WORDS) + 1)[[kind]]
+
+    def embed_texts(self, files, texts):
+        kinds = [next((n for n, word in enumerate(_WORDS) if word in text), len(_WORDS)) for text in texts]
+        return np.eye(len(_WORDS) + 1)[kinds]
+
+    def install(self, setattr):
+        setattr(choosing, "load_estimator", lambda *_: self)
+        setattr(choosing, "load_encoder", lambda *_: self.encode)
+        setattr(choosing, "embed_texts", self.embed_texts)
+        setattr(choosing.ByWords, "_files", type("Files", (), {"fingerprint": "stand-in"}))
+        return self
+
+
+def log(*arguments, status=0):
+    result = CliRunner().invoke(log_cli.main, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result
+
+
+def table(name, folder="log"):
+    return list(csv.DictReader(Path(folder, f"{name}.csv").read_text(encoding="utf-8").splitlines()))
+
+
+def printed_alerts(result):
+    return [json.loads(line) for line in result.stdout.splitlines()]
+
+
+def story(folder="log"):
+    """Each event's activity, in a word, and its whole seconds."""
+    short = {STANDING: "walks", ON_FLOOR: "lies"}
+    rows = table("events", folder)
+    return [(short.get(r["activity"], r["activity"]), float(r["end_s"]) - float(r["start_s"])) for r in rows]
+
+
+def assert_story(*parts, folder="log", within_s=2.0):
+    found = story(folder)
+    assert [name for name, _ in found] == [name for name, _ in parts], found
+    np.testing.assert_allclose([seconds for _, seconds in found], [seconds for _, seconds in parts], atol=within_s)

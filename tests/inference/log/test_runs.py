@@ -1,0 +1,87 @@
+"""Trained runs in the log, and what they call unknown."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy.spatial.distance import cdist
+
+from smarthome.preprocess.detection.backends import tracked_pose
+from smarthome.preprocess.video.ledger import Ledger
+from smarthome.training.tasks.familiarity import Familiarity
+from tests.helpers import body, clip_list, prep, train, train_tiny
+
+from .scenes import assert_story, film, log, story, table
+
+
+def clusters(rng, centres, count):
+    labels = np.arange(count) % len(centres)
+    return (centres[labels] + rng.normal(size=(count, 6)) * [3, 1, 1, 0.3, 0.3, 0.3]).astype(np.float32), labels
+
+
+@pytest.mark.parametrize("subjects", [[None] * 400, list(range(8)) * 50])
+def test_the_limit_keeps_new_clips_of_known_classes_and_the_distance_is_mahalanobis(subjects):
+    rng = np.random.default_rng(0)
+    centres = 4 * rng.normal(size=(4, 6))
+    features, labels = clusters(rng, centres[:3], 400)
+    familiarity = Familiarity.learn(features, labels, subjects)
+    assert 0.95 < familiarity.knows(clusters(rng, centres[:3], 2000)[0]).mean() < 0.995
+    assert familiarity.knows(clusters(rng, centres[3:], 200)[0]).mean() < 0.05
+    means = np.stack([features[labels == label].mean(0) for label in range(3)])
+    covariance = np.cov((features - means[labels]).T, bias=True)
+    inverse = np.linalg.inv(covariance + 0.1 * np.trace(covariance) / 6 * np.eye(6))
+    ours = familiarity.distances(familiarity.means.new_tensor(features))
+    np.testing.assert_allclose(ours, cdist(features, means, "mahalanobis", VI=inverse).min(1), rtol=1e-3)
+
+
+def test_with_too_few_clips_nothing_is_unknown():
+    features, labels = clusters(np.random.default_rng(0), np.eye(2, 6), 8)
+    assert Familiarity.learn(features, labels, [None] * 8).knows(features + 100).all()
+
+
+def test_what_a_skeleton_run_never_saw_is_unknown_in_predictions_timelines_and_the_log():
+    rows = []
+    for number in range(60):
+        action = ("walk", "wave")[number % 2]
+        np.save(f"{number}.npy", body(action, 30, seed=number))
+        rows.append(f"{action},{number}.npy,{'train' if number < 56 else 'test'}")
+    dataset = clip_list("label,skeleton,split", *rows)
+    prep("skeletons", *dataset, "--layout", "kinect25", "--fps", 15)
+    options = [*dataset, "--split", "given", "--run", "run", "--epochs", 30]
+    train_tiny("litegcn", *options)
+    Path("new").mkdir()
+    np.save("new/known.npy", body("wave", 30, seed=99))
+    np.save("new/strange.npy", np.concatenate([body("wave", 30, seed=99)[..., [1, 0, 2]], np.zeros((30, 25, 3))]))
+    known, strange = json.loads(train("predict", "run", "new/known.npy", "new/strange.npy", "--json").stdout)
+    assert "unknown" not in known["flags"] and "unknown" in strange["flags"]
+    log("new", "--run", "run")
+    assert_story(("wave", 2), ("unknown", 2), ("nobody", 2), within_s=0.1)
+
+    stored = Path("run/familiar.safetensors").read_bytes()
+    Path("run/familiar.safetensors").unlink()  # as in a run of the first release
+    result = train("predict", "run", "new/strange.npy", "--timeline", "--min-confidence", 0)
+    assert "unknown" not in result.stdout and "To add one, repeat" in result.stderr
+    assert "already finished" in train_tiny("litegcn", *options).stderr
+    assert Path("run/familiar.safetensors").read_bytes() == stored
+
+
+def test_a_video_run_decodes_each_frame_once_and_keeps_whom_its_detector_loses(networks, encoder, monkeypatch):
+    monkeypatch.setattr(tracked_pose, "load_estimator", lambda *_: networks)
+    for name in "ab":
+        film(f"{name}.mp4", ("walks", 2 + (name == "a")))
+    dataset = clip_list("label,video,split", "pacing,a.mp4,train", "pacing,b.mp4,train")
+    prep("crops", *dataset, "--detector", "blazepose", "--size", 32)
+    prep("embed", *dataset, "--encoder", encoder)
+    train_tiny("probe", *dataset, "--split", "given", "--run", "run")
+    film("in/20260314_080000.mp4", ("nobody", 4), ("walks", 9))
+    film("in/20260314_080013.mp4", ("walks", 3), ("lies", 120))
+    shutil.rmtree("shards")
+    packets, decode = [], Ledger.decode
+    monkeypatch.setattr(Ledger, "decode", lambda self, packet, *a: packets.append(packet) or decode(self, packet, *a))
+    networks.estimates = 0
+    log("in", "--run", "run", "--encoder", encoder)
+    assert sum(packet is not None for packet in packets) == 5 * 136 and networks.estimates < 600
+    assert story()[0] == ("nobody", pytest.approx(4, abs=0.5)) and story()[1][0] == "pacing"
+    assert "nobody" not in [name for name, _ in story()[1:]] and table("events")[-1]["end_s"] in ("123.0", "136.0")

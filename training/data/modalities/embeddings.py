@@ -1,0 +1,99 @@
+"""A frozen encoder's features as network input. They are small, so they stay on the device if they fit."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from smarthome.preprocess.embeddings.features import Features, evenly_within
+from smarthome.preprocess.records import ClipInfo
+from smarthome.preprocess.shards.reader import ShardSet
+from smarthome.training.data import draws
+from smarthome.training.data.feature_bank import FeatureBank
+from smarthome.training.data.memory import free_bytes
+from smarthome.training.zoo.recipes import EmbeddingInput
+
+from .base import (
+    Clips,
+    Inputs,
+    Loaded,
+    Modality,
+    Sampler,
+    Selection,
+    Shape,
+    StoredClips,
+    Track,
+    Windowed,
+    WindowSampler,
+)
+
+_MEMORY_SHARE = 0.25  # of what is free, for all features
+_BYTES_PER_VALUE = 2
+
+
+class _StoredFeatures(StoredClips):
+    def __getitem__(self, index: int) -> Features:
+        return super().__getitem__(index).features
+
+
+class Embeddings(Modality[EmbeddingInput]):
+    noun = "video"
+    tensor_names = ("features",)
+    keeps_recordings = True
+
+    def stored_clips(self, stored: ShardSet, listed: Sequence[ClipInfo]) -> Clips:
+        return _StoredFeatures(stored, listed)
+
+    def measure(self, stored: ShardSet, listed: Sequence[ClipInfo]) -> Shape:
+        return {"width": stored[listed[0].id].vectors.shape[1]}
+
+    def describe(self, settings: dict[str, Any]) -> str:
+        crops = settings["crops"]
+        hidden = f" with privacy {crops['privacy']}" if crops["privacy"] else ""
+        return f"of {crops['mode']} crops{hidden} by {settings['encoder']}"
+
+    def note_on_export(self, settings: dict[str, Any]) -> str:
+        return f"The encoder is not in it. Its input `features` is what {settings['encoder']} gives for a clip's crops."
+
+    def preload(self, clips: Clips, shape: Shape, device: torch.device) -> FeatureBank | None:
+        if clips.total_frames() * shape["width"] * _BYTES_PER_VALUE >= _MEMORY_SHARE * free_bytes(device):
+            return None
+        return FeatureBank.of(clips[index] for index in range(len(clips))).to(device)
+
+    def read(self, clips: list[Features], drawn: np.ndarray, recipe: EmbeddingInput, shape: Shape) -> Loaded:
+        return Loaded(FeatureBank.of(clips))
+
+    def sampler(self, recipe: EmbeddingInput, shape: Shape, device: torch.device) -> Sampler:
+        return partial(_sample, recipe, device)
+
+    def window_sampler(self, recipe: Any, shape: Shape, device: torch.device) -> WindowSampler:
+        return partial(_sample_windows, recipe.feature_frames, device)
+
+    def example(self, recipe: EmbeddingInput, shape: Shape, batch: int) -> Inputs:
+        return (torch.randn(batch, recipe.feature_frames, shape["width"]),)
+
+
+def _sample(recipe: EmbeddingInput, device: torch.device, bank: FeatureBank, selection: Selection) -> Inputs:
+    spans = selection.spans
+    if spans is None:
+        spans = torch.from_numpy(draws.spans(recipe, bank.durations_s[selection.rows], selection.drawn))
+    start, end = spans.to(device, non_blocking=True).split(1, dim=1)  # each (n, 1)
+    progress = (torch.arange(recipe.feature_frames, device=device) + 0.5) / recipe.feature_frames
+    rows = torch.from_numpy(selection.rows).to(device, non_blocking=True)
+    return (bank.to(device).at(rows, start + (end - start) * progress),)
+
+
+def _sample_windows(
+    frames: int, device: torch.device, tracks: Sequence[Track], spans_s: np.ndarray, drawn: np.ndarray
+) -> Windowed:
+    """An empty room has features too, from which the network learns the background."""
+    windows = [
+        track.window((start_s, end_s)).at(evenly_within(0, end_s - start_s, frames))
+        for track, (start_s, end_s) in zip(tracks, spans_s.tolist())
+    ]
+    return Windowed((torch.from_numpy(np.stack(windows)).to(device).float(),), np.ones(len(tracks), bool))
+
+
+MODALITY = Embeddings()

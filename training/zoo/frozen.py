@@ -1,0 +1,83 @@
+"""The models on a frozen encoder's features: `probe` alone, and `fusion` with LiteGCN."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from smarthome.data_manifests import SmarthomeError
+
+from .litegcn import LITEGCN, LiteGcnRecipe, build_litegcn
+from .recipes import EmbeddingInput, Share
+from .spec import Branch, BuildContext, ModelSpec
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from smarthome.models.probe import Probe
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProbeRecipe(EmbeddingInput):
+    dropout: Share = 0.6
+
+    def switched_off(self) -> dict[str, str]:
+        return {"mirror": "skeletons or crops, as stored features cannot be mirrored"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class FusionRecipe(LiteGcnRecipe, ProbeRecipe):
+    gaps_lower_confidence: ClassVar[bool] = True
+
+    skeleton_weight: Share = 0.5
+
+    def switched_off(self) -> dict[str, str]:
+        return {}
+
+
+def _build_probe(recipe: ProbeRecipe, context: BuildContext) -> "Probe":
+    from smarthome.models.probe import Probe
+
+    width = context.shapes["embeddings"]["width"]
+    return Probe(width, context.classes, frames=recipe.feature_frames, dropout=recipe.dropout)
+
+
+def _build_fusion(recipe: FusionRecipe, context: BuildContext) -> "nn.Module":
+    from smarthome.models.fusion import Fusion
+
+    return Fusion(build_litegcn(recipe, context), _build_probe(recipe, context), skeleton_weight=recipe.skeleton_weight)
+
+
+def _transfer(name: str, network: Any, branch: Any, recipe: FusionRecipe, outputs: list[int] | None) -> None:
+    """Whole, with its classifier put in the order of the fusion's classes."""
+    if outputs is None:
+        raise SmarthomeError(f"the {name} run knows other classes than these clips have, so it cannot be fused")
+    weights = {
+        key: value[outputs] if key.startswith(("head.", "heads.", "handed.")) else value
+        for key, value in branch.state_dict().items()
+    }
+    getattr(network, name).load_state_dict(weights)
+
+
+_PROBE_DEFAULT = ProbeRecipe(epochs=30, min_clips_seen=15_000, lr=1.5e-3, time_crop=0.25, test_views=3)
+_PROBE_SMALL = replace(_PROBE_DEFAULT, epochs=15, min_clips_seen=7_500)
+
+PROBE = ModelSpec(
+    name="probe",
+    summary="A small head on a frozen encoder's features, which trains in seconds.",
+    recipes={"default": _PROBE_DEFAULT, "small": _PROBE_SMALL},
+    modalities=("embeddings",),
+    build=_build_probe,
+)
+
+FUSION = ModelSpec(
+    name="fusion",
+    summary="litegcn on skeletons and probe on features, with their scores joined.",
+    recipes={name: FusionRecipe(**vars(recipe)) for name, recipe in LITEGCN.recipes.items()},
+    modalities=("skeletons", "embeddings"),
+    build=_build_fusion,
+    branches={
+        "litegcn": Branch(model=LITEGCN, shares=LiteGcnRecipe, transfer=partial(_transfer, "litegcn")),
+        "probe": Branch(model=PROBE, shares=ProbeRecipe, transfer=partial(_transfer, "probe")),
+    },
+    only_joins_branches=True,
+)
