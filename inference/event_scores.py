@@ -2,6 +2,7 @@
 
 import math
 import re
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
@@ -18,10 +19,13 @@ from smarthome.preprocess.io.errors import errors_about, first_few, log
 from smarthome.preprocess.io.tables import from_text, label_key, read_table
 from smarthome.training.tasks.events import NOBODY
 
-from .log.alerts import RuleWatch, parse_rules
+from .log.alerts import Rule, RuleWatch, parse_rules
 from .log.journal import ALERTS, EVENTS, RECORDINGS
 from .log.naming.postures import POSTURES
 from .log.stretches import NOT_RECORDED, Stretch, within
+
+_ROUNDING_S = 0.01
+_DAY_FOLDER = re.compile(r"[\d_. -]+")
 
 
 def score_events_file(
@@ -31,7 +35,9 @@ def score_events_file(
     events_path = events_path / EVENTS if events_path.is_dir() else events_path
     rows = _read_events(events_path)
     spelling = {label_key(name): name for name in (*POSTURES, NOBODY, *(row.activity for _, row in rows))}
-    found = _by_recording(rows, events_path.with_name(RECORDINGS))
+    table, found = _Recordings(events_path.with_name(RECORDINGS)), defaultdict[str, list[Stretch]](list)
+    for name, piece in sorted(pair for row in rows for pair in table.pieces(*row)):
+        found[name].append(piece)
     truth = _read_truth(truth_path, renamed, spelling, found)
     activities = list(dict.fromkeys([*spelling.values(), *(s.activity for own in truth.values() for s in own)]))
 
@@ -49,8 +55,11 @@ def score_events_file(
     if unnamed := sorted(true_s.keys() - spelling.values()):
         log.warning(f"No event is named {first_few(unnamed)}. If the log has other words, use --map LABEL=ACTIVITY")
     hours = sum(s.length_s for name in truth for s in found[name] if s.activity != NOT_RECORDED) / 3600
-    raised = [(name, alert) for name, alert in _alerts(events_path, alerts, found, activities) if name in truth]
-    false_alerts = sum(_is_false(alert, truth[name]) for name, alert in raised)
+    alerted = (table.pieces(*alert) for alert in _alerts(events_path, alerts, rows, table, activities))
+    raised = [
+        pieces for pieces in alerted if pieces and pieces[-1][0] in truth and pieces[0][1].activity != NOT_RECORDED
+    ]
+    false_alerts = sum(_is_false(pieces, truth) for pieces in raised)
     return {
         "recordings": len(truth),
         "labelled_s": labelled_s,
@@ -85,26 +94,39 @@ def _read_events(path: Path) -> list[tuple[str, Stretch]]:
     return [(name, row._replace(activity=spelling[label_key(row.activity)])) for name, row in rows]
 
 
-def _by_recording(rows: list[tuple[str, Stretch]], recordings_path: Path) -> dict[str, list[Stretch]]:
-    """An event may run on into the recordings that follow its own, of which the log has a table."""
-    spans: list[tuple[str, float, float]] = []
-    listed = read_table(recordings_path, ["recording", "start", "duration_s"]) if recordings_path.exists() else None
-    for cells in listed.records().values() if listed else ():
-        with errors_about(recordings_path, ValueError):
-            start = datetime.fromisoformat(cells["start"]).timestamp() if cells["start"] else 0.0
-            spans.append((from_text(cells["recording"]), start, float(cells["duration_s"].replace(",", "."))))
-    places = {name: place for place, (name, _, _) in enumerate(spans)}
-    found = defaultdict(list)
-    for name, event in rows:
-        if name not in places:
-            found[name].append(event)
-            continue
-        for other, start, duration_s in spans[places[name] :]:
-            own = event.shifted(spans[places[name]][1] - start)
-            found[other] += within([own], 0.0, duration_s)
-            if own.end_s <= duration_s + 0.01:
-                break
-    return {name: sorted(events) for name, events in found.items() if events}
+class _Recordings:
+    """A log's table of recordings, by which an event or an alert that runs across cuts is shared out among them."""
+
+    def __init__(self, path: Path) -> None:
+        self.starts: dict[str, float] = {}
+        self._lanes: dict[str, list[tuple[float, float, str]]] = {}  # by name: the start, end and name of each
+        lane: list[tuple[float, float, str]] = []
+        rows = read_table(path, ["recording", "start", "duration_s"]).records() if path.exists() else {}
+        for line, cells in rows.items():
+            with errors_about(path), errors_about(f"line {line}", ValueError):
+                start = datetime.fromisoformat(cells["start"]).timestamp() if cells["start"] else 0.0
+                end, name = start + _seconds(cells["duration_s"]), from_text(cells["recording"])
+            if lane and start < (lane[-1][0] + lane[-1][1]) / 2:  # another camera, or no clock
+                lane = []
+            lane.append((start, end, name))
+            self.starts[name], self._lanes[name] = start, lane
+
+    def pieces(self, name: str, stretch: Stretch) -> list[tuple[str, Stretch]]:
+        """In order, each in the time of its own recording."""
+        if name not in self._lanes:
+            return [(name, stretch)]
+        lane, whole = self._lanes[name], stretch.shifted(self.starts[name])
+        first = bisect_right(lane, whole.start_s + _ROUNDING_S, key=lambda span: span[1])
+        stop = bisect_left(lane, whole.end_s - _ROUNDING_S, key=lambda span: span[0])
+        return [
+            (own, cut.shifted(-start)) for start, end, own in lane[first:stop] for cut in within([whole], start, end)
+        ]
+
+
+def _seconds(cell: str) -> float:
+    if not math.isfinite(seconds := float(cell.replace(",", "."))):
+        raise SmarthomeError(f"{cell} is not a number of seconds")
+    return seconds
 
 
 def _path_key(name: str) -> list[str]:
@@ -126,7 +148,10 @@ def _read_truth(
     for recording in catalog.recordings:
         file = str(recording.video or recording.skeleton)
         key = _path_key(file)
-        fitting = [name for name in by_stem[key[0]] if all(map(str.__eq__, _path_key(name), key))] or by_stem[key[0]]
+        misfits = {name: [pair for pair in zip(_path_key(name), key) if pair[0] != pair[1]] for name in by_stem[key[0]]}
+        # Failing its own path, a copy in another folder will do, but not another day's file of the same name.
+        copies = [name for name, pairs in misfits.items() if pairs and not _DAY_FOLDER.fullmatch(pairs[0][0])]
+        fitting = [name for name, pairs in misfits.items() if not pairs] or copies
         if len(fitting) > 1:
             raise SmarthomeError(f"{path}: {file} may be any of {first_few(fitting)} in the events")
         absent += [recording.id] * (not fitting)
@@ -146,7 +171,7 @@ def _read_truth(
 def _moments(segments: list[Stretch], events: list[Stretch]) -> list[tuple[float, set[str], str]]:
     """Each labelled stretch's length, its labels, and its event's activity: empty where a timeline has no event."""
     # A log covers its recording, so what is labelled beyond it was never filmed. A timeline has gaps.
-    is_whole = events[0].start_s == 0 and all(b.start_s - a.end_s < 0.01 for a, b in pairwise(events))
+    is_whole = events[0].start_s < _ROUNDING_S and all(b.start_s - a.end_s < _ROUNDING_S for a, b in pairwise(events))
     end_s = max(event.end_s for event in events)
     segments = [
         s._replace(end_s=end_s) if s.end_s > end_s and (is_whole or math.isinf(s.end_s)) else s for s in segments
@@ -163,7 +188,7 @@ def _moments(segments: list[Stretch], events: list[Stretch]) -> list[tuple[float
 
 
 def _alerts(
-    events_path: Path, texts: Sequence[str], found: dict[str, list[Stretch]], activities: list[str]
+    events_path: Path, texts: Sequence[str], rows: list[tuple[str, Stretch]], table: _Recordings, activities: list[str]
 ) -> Iterator[tuple[str, Stretch]]:
     """Each alert's recording, with its activity over the time that the rule asks for.
 
@@ -174,15 +199,34 @@ def _alerts(
         for line, cells in read_table(path, ["recording", "time_s", "rule"]).records().items():
             with errors_about(path), errors_about(f"line {line}", ValueError):
                 (rule,) = parse_rules([from_text(cells["rule"])], activities)
-                time_s = float(cells["time_s"].replace(",", "."))
-            yield from_text(cells["recording"]), Stretch(time_s - rule.longer_than_s, time_s, rule.activity)
+                time_s = _seconds(cells["time_s"])
+            yield from_text(cells["recording"]), _leading_to(time_s, rule)
         return
-    for rule, (name, events) in product(parse_rules(texts, activities), found.items()):
+    for rule, (name, events) in product(parse_rules(texts, activities), _unbroken(rows, table)):
         for episode in filter(None, map(RuleWatch(rule).see, events)):
-            yield name, Stretch(episode.alert_s - rule.longer_than_s, episode.alert_s, rule.activity)
+            yield name, _leading_to(episode.alert_s, rule)
 
 
-def _is_false(alert: Stretch, segments: list[Stretch]) -> bool:
+def _leading_to(alert_s: float, rule: Rule) -> Stretch:
+    return Stretch(alert_s - rule.longer_than_s, alert_s + 2 * _ROUNDING_S, rule.activity)
+
+
+def _unbroken(rows: list[tuple[str, Stretch]], table: _Recordings) -> list[tuple[str, list[Stretch]]]:
+    """Runs of events without a gap, each in the time of its first recording."""
+    runs: list[tuple[str, list[Stretch]]] = []
+    for name, event in rows:
+        first = runs[-1][0] if runs else name
+        moved = event.shifted(table.starts.get(name, 0.0) - table.starts.get(first, 0.0))
+        is_related = name == first or table.starts.get(name)
+        if runs and is_related and abs(moved.start_s - runs[-1][1][-1].end_s) < _ROUNDING_S:
+            runs[-1][1].append(moved)
+        else:
+            runs.append((name, [event]))
+    return runs
+
+
+def _is_false(pieces: list[tuple[str, Stretch]], truth: dict[str, list[Stretch]]) -> bool:
     """An activity must be labelled at some time in the alert's span. An absence must have no activity in it."""
-    labels = {segment.activity for segment in within(segments, alert.start_s, alert.end_s + 1e-3)}
-    return bool(labels - {alert.activity}) if alert.activity in (NOBODY, NOT_RECORDED) else alert.activity not in labels
+    activity = pieces[0][1].activity
+    labels = {label.activity for name, piece in pieces for label in within(truth.get(name, ()), *piece[:2])}
+    return bool(labels - {NOBODY}) if activity == NOBODY else activity not in labels

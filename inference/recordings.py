@@ -76,6 +76,23 @@ def extent_s(times_s: np.ndarray) -> tuple[float, float]:
     return float(times_s[0]), float(times_s[0] + duration_s(times_s))
 
 
+class _Missing:
+    """Stands for a modality whose file a recording lacks."""
+
+    times_s = np.empty(0)
+
+    def occupied(self) -> np.ndarray:
+        return np.empty(0, bool)
+
+    unseen = occupied
+
+    def flags(self) -> list[str]:
+        return []
+
+    def clips(self, spans: Sequence[Span]) -> Iterator[None]:
+        return (None for _ in spans)
+
+
 class Preparation:
     """The stages that made a run's sets, ready for new files."""
 
@@ -87,6 +104,8 @@ class Preparation:
             name: stage_named(name).restored(used.settings, resources, reading) for name, used in config.sets.items()
         }
         self.needs = [kind for stage in self.stages.values() for kind in stage.needs]
+        required = [name for name in self.stages if name not in config.spec.does_without] or list(self.stages)
+        self._required_files = [kind for name in required for kind in self.stages[name].needs]
         if reading.fps and "skeleton" not in self.needs:
             raise UsageError(
                 f"--fps is for skeleton files, and this run reads only video. "
@@ -101,13 +120,17 @@ class Preparation:
         return (self.prepare(name, recording) for name, recording in recordings.items())
 
     def require_files(self, recording: Recording) -> None:
-        if lacking := [kind for kind in self.needs if not getattr(recording, kind)]:
+        if lacking := [kind for kind in self._required_files if not getattr(recording, kind)]:
             given = recording.video or recording.skeleton
             raise SmarthomeError(f"{given}: this run also needs the {lacking[0]} of {recording.id}")
 
     def prepare(self, name: str, recording: Recording) -> PreparedRecording:
-        modalities, files = {}, {}
+        modalities, files = dict[str, Prepared](), {}
         for modality, stage in self.stages.items():
+            if not getattr(recording, stage.needs[0]):
+                log.warning(f"{name}: has no {stage.needs[0]} file, so it is judged without one")
+                modalities[modality] = _Missing()
+                continue
             modalities[modality], files[modality] = stage.prepare(recording), getattr(recording, stage.needs[0])
             with errors_about(files[modality]):
                 modality_named(modality).check(modalities[modality], self.shapes[modality])

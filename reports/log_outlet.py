@@ -13,6 +13,7 @@ from smarthome.inference.log.journal import ALERTS, EVENTS, FOLDER, PAGE, RECORD
 from smarthome.inference.log.lanes import Lane
 from smarthome.inference.log.stretches import NOT_RECORDED
 from smarthome.preprocess.io.atomic import write_bytes
+from smarthome.preprocess.io.errors import log
 from smarthome.preprocess.io.tables import format_table
 from smarthome.training.tasks.events import NOBODY, UNKNOWN
 
@@ -45,7 +46,10 @@ class LogOutlet:
 
     def alert(self, lane: Lane, episode: Episode) -> None:
         values = dict(zip(_ALERT_COLUMNS, self._alert_row(lane, episode)))
-        self.echo(json.dumps(values | {"time": values["time"] or None}))
+        try:
+            self.echo(json.dumps(values | {"time": values["time"] or None}))
+        except BrokenPipeError:  # the log goes on without its notifier
+            log.warning(f"Nothing reads the alerts any more. This one is only in {self.out / ALERTS}: {values['rule']}")
 
     def publish(self, lanes: list[Lane], faults: list[str]) -> None:
         alerts = [(lane, episode) for lane in lanes for episode in lane.alerts]
@@ -62,7 +66,7 @@ class LogOutlet:
             ],
         }
         for name, rows in tables.items():
-            write_bytes(self.out / name, format_table(rows).encode(errors="replace"))
+            write_bytes(self.out / name, format_table(rows).encode())
         title = self.out.resolve().name
         page = log_page(title, lanes, self.rules, self.activities, self.description, faults, self.zone)
         write_bytes(self.out / PAGE, page.encode(errors="replace"))

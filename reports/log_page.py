@@ -125,7 +125,7 @@ def _offset(seconds: float) -> str:
 
 def _alert(lane: Lane, episode: Episode, camera: str, zone: Zone) -> dict[str, object]:
     entry, alert_s = lane.locate(episode.alert_s)
-    picture, (first, start_s) = (entry.pictures or {}).get(int(alert_s)), lane.locate(episode.start_s)
+    picture, (first, start_s) = entry.pictures.get(int(alert_s)), lane.locate(episode.start_s)
     after = within(lane.stretches, episode.end_s, episode.end_s + 1)
     return {
         "activity": episode.rule.activity,

@@ -20,7 +20,7 @@ from smarthome.preprocess.detection import boxes
 from smarthome.preprocess.detection.tracking import actor_boxes
 from smarthome.preprocess.io.atomic import replacing, write_bytes
 from smarthome.preprocess.io.errors import first_few, log
-from smarthome.preprocess.shards.format import set_folder, set_names
+from smarthome.preprocess.shards.format import read_index, set_folder, set_names
 from smarthome.preprocess.shards.reader import ShardSet
 from smarthome.preprocess.skeletons.schema import Skeleton
 from smarthome.preprocess.stages.skeletons import SkeletonStage
@@ -60,6 +60,17 @@ class Previewer:
         if name:
             log.info(f"Showing {stage} {name}")
         return open_shards(set_folder(self.shards, dataset_name(self.dataset), stage, name)) if name else None
+
+    @cached_property
+    def _is_private(self) -> bool:
+        """Whether people were to be hidden. Once the crops are deleted, their features still tell."""
+        if self.crops is not None:
+            return bool(self.crops.header.settings["privacy"])
+        name = dataset_name(self.dataset)
+        folders = (
+            set_folder(self.shards, name, "embeddings", own) for own in set_names(self.shards, name, "embeddings")
+        )
+        return any(read_index(folder)[0].settings["crops"]["privacy"] for folder in folders)
 
     @cached_property
     def _recordings(self) -> dict[str, Recording]:
@@ -131,8 +142,7 @@ class Previewer:
     def _on_frames(self, clip: Any, moments: np.ndarray) -> Row:
         """Estimated joints over the frames that they came from, in a square around them all."""
         frames = (moments * (len(clip.times_s) - 1)).round().astype(int).tolist()
-        is_private = self.crops is not None and self.crops.header.settings["privacy"]
-        recording = None if is_private else self._recordings.get(clip.record.id)
+        recording = None if self._is_private else self._recordings.get(clip.record.id)
         first = frames_in(clip.recording_times_s, clip.span).start
         seen_px = clip.joints_px[clip.confidence > _SEEN]
         for frame, picture in zip(frames, _pictures_at(recording, [first + frame for frame in frames])):

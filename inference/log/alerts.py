@@ -20,6 +20,7 @@ _UNITS_S = {
     **dict.fromkeys(("m", "min", "minute", "minutes"), 60),
     **dict.fromkeys(("h", "hour", "hours"), 3600),
 }
+_IGNORED_GAP_S = 30.0  # a recorder that restarts, or that skips frames while nothing moves
 _IGNORED_S = 3.0  # someone on the floor who stirs or is hidden for a moment must not start the count again
 
 
@@ -66,6 +67,7 @@ class RuleWatch:
     def __init__(self, rule: Rule) -> None:
         self._rule = rule
         self._episode: Episode | None = None
+        self._break_s = 0.0  # in which something else was seen, since the activity last was
 
     def see(self, stretch: Stretch) -> Episode | None:
         """The episode, if this stretch makes it raise its one alert. Its end keeps growing."""
@@ -73,11 +75,12 @@ class RuleWatch:
         if stretch.activity != rule.activity:
             # The shortest sign of life ends an absence.
             is_proof = rule.activity in (NOBODY, NOT_RECORDED) and stretch.activity != NOT_RECORDED
-            if episode and (is_proof or stretch.end_s - episode.end_s > _IGNORED_S):
+            self._break_s += stretch.length_s * (stretch.activity != NOT_RECORDED)
+            if episode and (is_proof or self._break_s > _IGNORED_S or stretch.end_s - episode.end_s > _IGNORED_GAP_S):
                 self._episode = None
             return None
         episode = self._episode = episode or Episode(rule, stretch.start_s, stretch.end_s)
-        episode.end_s = stretch.end_s
+        episode.end_s, self._break_s = stretch.end_s, 0.0
         if episode.alert_s < math.inf or episode.end_s - episode.start_s <= rule.longer_than_s:
             return None
         episode.alert_s = max(stretch.start_s, episode.start_s + rule.longer_than_s)

@@ -1,4 +1,7 @@
-"""When a recording began, as far as its name, its metadata or the user says. Times are POSIX seconds."""
+"""When a recording began, as far as its name, its metadata or the user says.
+
+A clock is ISO 8601 text: with an offset, or without one for the camera's local time. Moments are POSIX seconds.
+"""
 
 import re
 import time
@@ -13,19 +16,26 @@ from smarthome.preprocess.video.opening import open_file
 
 Zone = tzinfo | None  # None is this machine's, with its rules for summer time
 
-# The time has seconds or marks between its parts, since 20261230_0001 may as well be a counter.
-TIME_IN_NAME = re.compile(
-    r"""(?<!\d)(?P<year>20\d\d)[-_./]?(?P<month>[01]\d)[-_./]?(?P<day>[0-3]\d)
-    (?: (?:[T_ .-]{0,3}|\ at\ ) (?P<compact>[0-2]\d[0-5]\d[0-5]\d)(?:\d{3})?
-      | (?:[T_ ./-]{1,3}|\ at\ ) (?P<hour>[0-2]?\d)[-_.:h/](?P<minute>[0-5]\d)(?:[-_.:m](?P<second>[0-5]\d))?
-    )(?!\d)
-    (?:\s?(?P<half>[AP]M)(?![a-z]))?
-    (?P<offset>Z(?![a-z])|[ _]?UTC|[+-](?:0\d|1[0-4]):?(?:00|30|45)(?!\d))?""",
+_DATE = r"(?P<year>20\d\d)[-_./]?(?P<month>[01]\d)[-_./]?(?P<day>[0-3]\d)"
+_MARKED_TIME = r"(?P<hour>[0-2]?\d)(?P<mark>[-_.:h])(?P<minute>[0-5]\d)"
+_SECONDS = r"(?:(?P=mark)|m)(?P<second>[0-5]\d)"
+_ENDING = r"""(?!\d)(?:[.,]\d{3,6}(?!\d))?
+    (?:\s?(?P<half>[AP])\.?M(?![a-z]))?
+    (?P<offset>Z(?![a-z])|[ _]?UTC|[+-](?:0\d|1[0-4]):?(?:00|30|45)(?!\d))?"""
+# The time has seconds, or marks between its parts, since 20261230_0001 may as well be a counter.
+DATE_AND_TIME = re.compile(
+    rf"""(?<!\d){_DATE}
+    (?: (?:[T_ .-]{{0,3}}|\ at\ ) (?P<compact>[0-2]\d[0-5]\d[0-5]\d)(?:\d{{3}})?
+      | (?:_\d{{1,3}}(?=_\d\d[-.:]\d\d[-.:]))?  # a channel's number
+        (?:[T_ .-]{{1,3}}|\ at\ ) {_MARKED_TIME} (?:{_SECONDS}|(?![-_.:]\d))
+    ){_ENDING}""",
     re.VERBOSE | re.IGNORECASE,
 )
+TIME_OF_DAY = re.compile(rf"(?<!\d){_MARKED_TIME}{_SECONDS}{_ENDING}", re.VERBOSE | re.IGNORECASE)
+_DATE_FOLDERS = re.compile(rf"/{_DATE}(?=/)")
 _NAMED_IN_UTC = "PXL_"  # Pixel phones
-_EARLIEST = datetime(2005, 1, 1, tzinfo=UTC).timestamp()  # a clock that was never set says 1904, 1970 or 2000
-_DAY_S = 86_400
+_EARLIEST_YEAR = 2005  # a clock that was never set says 1904, 1970 or 2000
+_HALF_HOUR_S, _DAY_S = 1800, 86_400
 
 
 def zone_named(name: str | None) -> Zone:
@@ -48,63 +58,63 @@ def parse_start(text: str, zone: Zone) -> float:
         return time.time()
     with suppress(ValueError):
         if re.search(r"\d[Tt ]\d", text):  # a date alone would be taken for midnight
-            return _readings(datetime.fromisoformat(text.strip()), zone)[0]
+            return readings(text.strip(), zone)[0]
     raise UsageError(f"--start {text} is not a date and a time. Write it as 2026-03-14T08:00, or as now")
 
 
-def possible_starts(source: Source, zone: Zone) -> list[float]:
-    """None, one, or two for a name in the hour that is repeated when summer time ends; the likelier comes first.
-
-    The name counts before the metadata, which exporting or converting a video often resets.
-    """
-    named = _from_name(Path(str(source)), zone)
-    if len(named) == 1:
-        return named
-    tagged = _from_metadata(source, zone)
-    if not named:
-        return [] if tagged is None else [tagged]
-    with suppress(SmarthomeError):
-        evidence = source.stamp()[1] / 1e9 if tagged is None else tagged + 60
-        if named[0] <= evidence <= named[1] + 3600:
-            return [named[evidence >= named[1]]]
-    return named
-
-
-def _readings(moment: datetime, zone: Zone) -> list[float]:
+def readings(clock: str, zone: Zone) -> list[float]:
+    """None for no clock, and two for a local time in the hour that is repeated when summer time ends."""
+    if not clock:
+        return []
+    moment = datetime.fromisoformat(clock)
     if moment.tzinfo:
         return [moment.timestamp()]
     first, second = (moment.replace(tzinfo=zone, fold=fold).timestamp() for fold in (0, 1))
     return [first, second] if second > first else [first]
 
 
-def _from_name(path: Path, zone: Zone) -> list[float]:
-    """The date may be in the folders' names. A time that is only there may be that of an export, and does not count."""
-    text = path.as_posix()
-    name_at = len(text) - len(path.name)
-    for match in [*TIME_IN_NAME.finditer(text, name_at), *TIME_IN_NAME.finditer(text)]:
-        if match.end() <= name_at:
-            continue
-        if compact := match["compact"]:
+def clock_of(source: Source, zone: Zone) -> str:
+    """Empty if it has none. The name counts before the metadata, which exporting or converting a video often resets."""
+    named = _from_name(Path(str(source)))
+    if len(possible := readings(named, zone)) == 1:
+        return named
+    tagged, duration_s = _from_header(source, zone)
+    if not named:
+        return iso(tagged, UTC)
+    with suppress(SmarthomeError):
+        evidence = source.stamp()[1] / 1e9 - duration_s if tagged is None else tagged
+        return next((iso(each, UTC) for each in possible if abs(each - evidence) < _HALF_HOUR_S), named)
+    return named
+
+
+def _from_name(path: Path) -> str:
+    """The date may be that of the nearest folder which is named for a day."""
+    found = [(match, match) for match in DATE_AND_TIME.finditer(path.name)]
+    if days := list(_DATE_FOLDERS.finditer(path.as_posix())):
+        found += [(days[-1], match) for match in TIME_OF_DAY.finditer(path.name)]
+    for day, match in found:
+        if compact := match.groupdict().get("compact"):
             hour, minute, second = (int(compact[at : at + 2]) for at in (0, 2, 4))
         else:
             hour, minute, second = int(match["hour"]), int(match["minute"]), int(match["second"] or 0)
         if match["half"]:
-            hour = hour % 12 + 12 * (match["half"].upper() == "PM")
+            hour = hour % 12 + 12 * (match["half"].upper() == "P")
         offset = (match["offset"] or "").upper().strip(" _").replace("UTC", "Z")
-        offset = offset or "Z" * text[: match.start()].endswith(_NAMED_IN_UTC)
+        offset = offset or "Z" * path.name[: match.start()].endswith(_NAMED_IN_UTC)
+        clock = f"{day['year']}-{day['month']}-{day['day']}T{hour:02}:{minute:02}:{second:02}{offset}"
         with suppress(ValueError):
-            day = f"{match['year']}-{match['month']}-{match['day']}"
-            readings = _readings(datetime.fromisoformat(f"{day}T{hour:02}:{minute:02}:{second:02}{offset}"), zone)
-            return readings if readings[0] >= _EARLIEST else []
-    return []
+            return clock if datetime.fromisoformat(clock).year >= _EARLIEST_YEAR else ""
+    return ""
 
 
-def _from_metadata(source: Source, zone: Zone) -> float | None:
+def _from_header(source: Source, zone: Zone) -> tuple[float | None, float]:
+    """The start that its tags give, and its length."""
+    duration_s = 0.0
     with suppress(SmarthomeError, ValueError, OverflowError), open_file(source) as video:
+        duration_s = (video.container.duration or 0) / 1e6
         tags = {key.lower(): value for key, value in (video.stream.metadata | video.container.metadata).items()}
         text = tags.get("com.apple.quicktime.creationdate") or tags.get("creation_time", "")
-        moment = _readings(datetime.fromisoformat(text), zone)[0] if ":" in text else 0.0
-        if "com.android.version" in tags:  # Android notes when the recording ended
-            moment -= (video.container.duration or 0) / 1e6
-        return moment if _EARLIEST <= moment <= time.time() + _DAY_S else None
-    return None
+        if ":" in text and datetime.fromisoformat(text).year >= _EARLIEST_YEAR:
+            moment = readings(text, zone)[0] - duration_s * ("com.android.version" in tags)  # Android notes the end
+            return moment if moment <= time.time() + _DAY_S else None, duration_s
+    return None, duration_s

@@ -4,7 +4,7 @@ import queue
 import threading
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass, replace
 from statistics import median_low
 from typing import IO
@@ -34,23 +34,26 @@ class Silence:
     time_s: float
 
 
-def file_feed(source: Source) -> Iterator[Frame | Silence]:
+def file_feed(source: Source) -> Generator[Frame | Silence, None, bool]:
+    """Returns whether any of it was damaged or cut off."""
     require_clock(source)
     damage = Damage()
     return _readable(decoding.read_frames(source, damage=damage), damage)
 
 
-def _readable(frames: Iterator[Frame], damage: Damage) -> Iterator[Frame | Silence]:
+def _readable(frames: Iterator[Frame], damage: Damage) -> Generator[Frame | Silence, None, bool]:
     """A frame that the decoder had to patch may show a person twice or not at all, so it is left out."""
-    unreadable_s: list[float] = []
+    unreadable_s, is_damaged = list[float](), False
     for frame in frames:
         unreadable_s = damage.spoiled_s[-1:]
+        is_damaged |= bool(damage.spoiled_s or damage.lost_s)
         damage.spoiled_s.clear()  # or a stream's would grow for ever
         damage.lost_s.clear()
         if not unreadable_s:
             yield frame
     if unreadable_s := unreadable_s + damage.lost_s:
         yield Silence(max(unreadable_s))
+    return is_damaged or bool(unreadable_s)
 
 
 def live_feed(stream: IO[bytes]) -> Iterator[Frame | Silence]:

@@ -1,21 +1,24 @@
 """Finding a camera's recordings, with their cameras and clocks."""
 
 import re
-from collections.abc import Callable, Sequence
+import zlib
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from smarthome.data_manifests import SmarthomeError
 from smarthome.inference.pairing import pair_files
 from smarthome.preprocess.catalog.recordings import SKELETON_SUFFIXES, Recording
-from smarthome.preprocess.io.sources import Source, find_files, natural_order, place_from
-from smarthome.preprocess.video import containers
+from smarthome.preprocess.io.sources import Source, find_files, place_from
+from smarthome.preprocess.video import containers, decoding
 
-from .clocks import TIME_IN_NAME, Zone, possible_starts
+from .clocks import DATE_AND_TIME, TIME_OF_DAY, Zone, clock_of
 from .journal import FOLDER
 
-_DATE_FOLDER = re.compile(r"\d{1,2}|(20\d\d)[\d_. T-]*")
-_COUNTER = re.compile(r"\d{4,}")
+_DATE_FOLDERS = re.compile(r"/20\d\d[\d_. T-]*(/\d\d(?=/|$))*(?=/|$)")  # with those of months, days and hours in it
+_HOUR_FOLDER = re.compile(r"/\d\d$")
+_COUNTER = re.compile(r"\d{3,}|[\da-f]{6,}|\w*\d{5}\w*", re.IGNORECASE)  # or a size, or an id
 
 
 @dataclass
@@ -24,7 +27,7 @@ class File:
     names: list[str]  # ever longer ends of its path, from the one that it is usually known by
     place: str
     camera: str
-    starts: list[float]  # see `possible_starts`
+    clock: str
 
     @property
     def source(self) -> Source:
@@ -32,31 +35,44 @@ class File:
         assert source
         return source
 
+    def opening(self) -> int:
+        """A checksum that stays as the file grows. A video's header does not, so it is that of the first picture."""
+        with suppress(SmarthomeError):
+            if self.recording.video:
+                return zlib.crc32(next(decoding.read_frames(self.source)).rgb().tobytes())
+        return zlib.crc32(self.source.start())
+
+
+def as_text(name: str) -> str:
+    """A file's name may hold bytes that are no text."""
+    return name.encode(errors="backslashreplace").decode()
+
 
 def find_recordings(
-    paths: Sequence[Path], out: Path, zone: Zone, with_skeletons: bool, pass_over: Callable[[str], None]
-) -> list[File]:
-    """In natural order. `pass_over` is told of each archive that cannot be opened."""
-    faults: list[str] = []
+    paths: Sequence[Path], out: Path, zone: Zone, with_skeletons: bool
+) -> tuple[list[File], dict[str, str]]:
+    """Also returns the cause for each archive that cannot be opened, by its place."""
     suffixes = containers.SUFFIXES + SKELETON_SUFFIXES * with_skeletons
     depths: dict[Source, int] = {}  # how many parts of its path name a file
+    faults: dict[str, str] = {}
     for given in paths:
-        path = given.parent.resolve() / given.name if given.is_file() else given.resolve()
-        for source in _sources_in(path, suffixes, faults):
+        path, causes = given.parent.resolve() / given.name if given.is_file() else given.resolve(), list[str]()
+        for source in _sources_in(path, suffixes, causes):
             if not source.path.is_relative_to(out / FOLDER):
                 depths.setdefault(source, len(Path(str(source)).relative_to(path.parent).parts))
-    for fault in faults:
-        pass_over(fault)
+        for cause in causes:
+            archive = Path(cause.rpartition(".zip: ")[0] + ".zip")
+            faults[as_text(place_from(out, archive))] = as_text(cause.removeprefix(str(path.parent)).lstrip("/\\"))
     if not depths and not faults:
-        raise SmarthomeError(
-            f"{', '.join(map(str, paths))}: holds no {'video or skeleton' if with_skeletons else 'video'}"
-        )
+        kind = "video or skeleton" if with_skeletons else "video"
+        raise SmarthomeError(f"{', '.join(map(str, paths))}: holds no {kind}")
+    links_first = sorted(depths, key=lambda source: not source.path.is_symlink())
+    sources = {(source.path.resolve(), source.member): source for source in links_first}.values()  # the last stays
     if with_skeletons:
-        recordings = list(pair_files([source.path for source in depths], untrimmed=True).values())
+        recordings = list(pair_files([source.path for source in sources], untrimmed=True).values())
     else:
-        recordings = [Recording(source.name, clips=[], video=source, untrimmed=True) for source in depths]
-    files = [_file_of(recording, depths, out, zone) for recording in recordings]
-    return sorted(files, key=lambda file: natural_order(file.place))
+        recordings = [Recording(source.name, clips=[], video=source, untrimmed=True) for source in sources]
+    return [_file_of(recording, depths, out, zone) for recording in recordings], faults
 
 
 def _sources_in(path: Path, suffixes: tuple[str, ...], faults: list[str]) -> list[Source]:
@@ -71,9 +87,16 @@ def _file_of(recording: Recording, depths: dict[Source, int], out: Path, zone: Z
     source = recording.video or recording.skeleton
     assert source
     path = Path(str(source))
-    names = ["/".join(path.parts[-depth:]) for depth in range(depths.get(source, 1), len(path.parts))][:3]
-    # A camera's files share their folders and their name, but for dates, times and counters.
-    folders = [part for part in Path(place_from(out, path.parent)).parts if not _DATE_FOLDER.fullmatch(part)]
-    stem = _COUNTER.sub("", TIME_IN_NAME.sub("", path.stem)).strip("_- .") if TIME_IN_NAME.search(path.stem) else ""
-    camera = "/".join([*folders, stem]).rstrip("/")
-    return File(recording, names, place_from(out, path), camera, possible_starts(source, zone))
+    names = [as_text("/".join(path.parts[-depth:])) for depth in range(depths.get(source, 1), len(path.parts))]
+    place = as_text(place_from(out, path))
+    return File(recording, names[:3], place, _camera_of(Path(place)), clock_of(source, zone))
+
+
+def _camera_of(place: Path) -> str:
+    """A camera's files share their folders and their name, but for dates, times and counters."""
+    folder, dates = _DATE_FOLDERS.subn("", f"/{place.parent.as_posix()}")
+    rest = TIME_OF_DAY.sub(" ", DATE_AND_TIME.sub(" ", place.stem))
+    # A name without a time is the user's own, or only a number. What is in brackets says why it was recorded.
+    words = re.findall(r"[^\W_]+", re.sub(r"\[.*?\]", "", rest)) if rest != place.stem else []
+    stem = " ".join(word for word in words if not _COUNTER.fullmatch(word))
+    return f"{_HOUR_FOLDER.sub('', folder) if dates else folder}/{stem}".strip("/")

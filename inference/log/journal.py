@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -18,20 +18,26 @@ from .stretches import Stretch
 # In a log's folder.
 FOLDER, EVENTS, ALERTS, RECORDINGS, PAGE = "journal", "events.csv", "alerts.csv", "recordings.csv", "index.html"
 FORMAT_VERSION = 1
+_NOTES = "notes.json"
+_SAME_ALERT_S = 3.0  # reading a grown file again can move an alert a little
+T = TypeVar("T")
 
 
 class Entry(msgspec.Struct, kw_only=True):
     """One recording. It holds no picture unless they were asked for."""
 
     name: str  # unique within a journal
-    camera: str
+    camera: str = ""
     place: str = ""  # its path, from the log's folder; empty for a stream
     source: Fingerprint | None = None  # None until it has been read to its end
-    start: float | None = None  # POSIX seconds
+    opening: int = 0  # see File.opening
+    clock: str = ""  # its own: see clocks.py
+    start: float | None = None  # in POSIX seconds, after --timezone and --start
     size: tuple[int, int] = (0, 0)
     stretches: list[Stretch] = []  # in seconds from its start, without gaps
     last_box: list[float] | None = None  # around whoever is there at its end
-    pictures: dict[int, bytes] | None = None  # a JPEG for each alert, by its time in whole seconds
+    pictures: dict[int, bytes] = {}  # a JPEG for each alert, by its time in whole seconds
+    pictures_for: list[str] = []  # the rules of those alerts
 
     @property
     def duration_s(self) -> float:
@@ -44,20 +50,27 @@ class _Stored(msgspec.Struct):
     entry: Entry
 
 
+class _Notes(msgspec.Struct):
+    told: dict[str, list[tuple[str, float]]] = {}  # by recording: the rule and the time of each alert that was printed
+    faults: dict[str, str] = {}  # by place: why a file could not be read
+
+
+def _load(path: Path, kind: type[T]) -> T:
+    with errors_about(f"{path} (delete it, and repeat the command)", msgspec.DecodeError):
+        return msgspec.json.decode(Source(path).read(), type=kind)
+
+
 class Journal:
     """The caller holds the folder."""
 
     def __init__(self, out: Path, naming: dict[str, Any], overwrite: bool) -> None:
-        self._folder, self._naming = out / FOLDER, naming
+        self._out, self._folder, self._naming = out.resolve(), out / FOLDER, naming
         self.entries: dict[str, Entry] = {}
         self._given: set[str] = set()
-        self._outdated: set[Path] = set()
-        for path in sorted(self._folder.glob("*.entry.json")):
-            if overwrite:
-                self._outdated.add(path)
-                continue
-            with errors_about(f"{path} (delete it to log its recording again)", msgspec.DecodeError):
-                stored = msgspec.json.decode(Source(path).read(), type=_Stored)
+        paths = sorted(self._folder.glob("*.entry.json"))
+        self._outdated = paths if overwrite else []
+        for path in [] if overwrite else paths:
+            stored = _load(path, _Stored)
             if stored.format_version > FORMAT_VERSION:
                 raise SmarthomeError(f"{path}: format version {stored.format_version} is newer than this release reads")
             if differing := [key for key in stored.naming | naming if stored.naming.get(key) != naming.get(key)]:
@@ -66,20 +79,49 @@ class Journal:
                     "Pass another --out to keep both, or --overwrite to replace it"
                 )
             self.entries[stored.entry.name] = stored.entry
+        keeps_notes = not overwrite and (self._folder / _NOTES).exists()
+        self._notes = _load(self._folder / _NOTES, _Notes) if keeps_notes else _Notes()
+        self._told_before = {name: list(told) for name, told in self._notes.told.items()}
 
     def save(self, entry: Entry) -> None:
-        while self._outdated:  # only now: a mistyped path or missing weights must not cost the old log
-            self._outdated.pop().unlink()
-        self._folder.mkdir(exist_ok=True)
-        content = msgspec.json.encode(_Stored(FORMAT_VERSION, self._naming, entry))
-        write_bytes(self._folder / f"{digest(entry.name)}.entry.json", content)
+        if self._outdated:  # only now: a mistyped path or missing weights must not cost the old log
+            for path in self._outdated:
+                path.unlink()
+            self._outdated = []
+            self._write(_NOTES, self._notes)
+        self._write(f"{digest(entry.name)}.entry.json", _Stored(FORMAT_VERSION, self._naming, entry))
         self.entries[entry.name] = entry
 
     def new_name(self, names: Sequence[str]) -> str:
         """The first of these that is free, or else the first with a number."""
         numbered = (f"{names[0]} ({number})" for number in itertools.count(2))
-        name = next(
-            name for name in itertools.chain(names, numbered) if name not in self.entries and name not in self._given
-        )
+        name = next(n for n in itertools.chain(names, numbered) if n not in self.entries and n not in self._given)
         self._given.add(name)
         return name
+
+    def is_there(self, place: str) -> bool:
+        path = self._out / place
+        return path.exists() or any(parent.is_file() for parent in path.parents)  # the second is a zip
+
+    def was_told(self, recording: str, rule: str, time_s: float) -> bool:
+        """By an earlier command."""
+        told = self._told_before.get(recording, ())
+        return any(text == rule and abs(told_s - time_s) < _SAME_ALERT_S for text, told_s in told)
+
+    def note_told(self, recording: str, rule: str, time_s: float) -> None:
+        self._notes.told.setdefault(recording, []).append((rule, time_s))
+        self._write(_NOTES, self._notes)
+
+    def faults(self) -> list[str]:
+        """Of the files that are still there."""
+        return [cause for place, cause in self._notes.faults.items() if self.is_there(place)]
+
+    def note_fault(self, place: str, cause: str) -> None:
+        """An empty cause says that the file is sound now."""
+        if self._notes.faults.get(place, "") != cause:
+            self._notes.faults = {key: text for key, text in (self._notes.faults | {place: cause}).items() if text}
+            self._write(_NOTES, self._notes)
+
+    def _write(self, name: str, value: object) -> None:
+        self._folder.mkdir(exist_ok=True)
+        write_bytes(self._folder / name, msgspec.json.encode(value))

@@ -11,6 +11,7 @@ from typing import IO, Protocol
 import cv2
 import numpy as np
 import simplejpeg
+from msgspec.structs import replace
 
 from smarthome.data_manifests import SmarthomeError, UsageError
 from smarthome.preprocess.io.atomic import sole_writer
@@ -21,12 +22,12 @@ from smarthome.preprocess.video.frames import Frame
 from .alerts import Episode, Rule
 from .clocks import Zone
 from .feeds import Silence, Take, file_feed, live_feed
-from .files import File, find_recordings
+from .files import File, as_text, find_recordings
 from .journal import Entry, Journal
 from .lanes import Lane, join, lane_for
 from .naming.choosing import ByRun, ByWords
 from .planning import Step, plan
-from .stretches import NOT_RECORDED, Stretch, extend
+from .stretches import NOT_RECORDED, LastSeen, Stretch, extend
 
 _PUBLISH_EVERY_S = 30.0
 _PICTURE_PX = 640
@@ -66,22 +67,24 @@ def write_log(
         else:
             book.add_stream(given)
     if not journal.entries:
-        raise SmarthomeError(f"no recording could be read: {first_few(book.faults) or 'there were no frames'}")
+        raise SmarthomeError(f"no recording could be read: {first_few(journal.faults()) or 'there were no frames'}")
     return join(journal.entries.values(), options.rules)
 
 
 class _Logbook:
     def __init__(self, journal: Journal, naming: ByWords | ByRun, options: LogOptions, outlet: Outlet) -> None:
         self._journal, self._naming, self._options, self._outlet = journal, naming, options, outlet
-        self.faults: list[str] = []  # of the files that were passed over, each with its cause
+        self._pictures_for = sorted(rule.text for rule in options.rules) if options.pictures else []
         self._take: Take | None = None
         self._taken: Entry | None = None  # the recording that the take saw last
         self._published = time.monotonic()
 
     def add_files(self, paths: Sequence[Path]) -> None:
-        options, out = self._options, self._options.out.resolve()
-        files = find_recordings(paths, out, options.zone, self._naming.reads_other_files, self._pass_over)
-        steps = plan(files, self._journal, out, options.start, options.pictures)
+        options = self._options
+        files, faults = find_recordings(paths, options.out.resolve(), options.zone, self._naming.reads_other_files)
+        for place, cause in faults.items():
+            self._pass_over(place, cause)
+        steps = plan(files, self._journal, options.start, options.zone, self._pictures_for)
         lanes: list[Lane] = []
         with self._publishing(), progress_bar("log", sum(bool(step.file) for step in steps), "file") as progress:
             for step in steps:
@@ -109,61 +112,70 @@ class _Logbook:
         entry, before = step.entry, self._journal.entries.get(step.follows)
         if before and before.start is not None:
             entry.start, entry.camera = before.start + before.duration_s, before.camera
+        elif step.follows and not before:
+            log.warning(f"From {entry.name} on there is no clock, as the length of {step.follows} is not known")
         own = [lane for lane in lanes if lane.entries[0].camera == entry.camera]
         if step.later_start and own and all(lane.gap_before(entry.camera, entry.start) is None for lane in own):
             entry.start = step.later_start  # the earlier hour is taken
         return lane_for(entry, own, self._options.rules)
 
     def _keep(self, entry: Entry, lane: Lane) -> None:
-        """A recording that is already logged. Its clock or its place may be new."""
-        lane.begin(entry)
-        lane.add(entry.stretches)
+        """A recording that is already logged. Its clock or its place may be new, and so may the rules."""
+        self._raise(lane.begin(entry) + lane.add(entry.stretches), lane)
         if not self._options.pictures:
-            entry.pictures = None
+            entry.pictures, entry.pictures_for = {}, []
         if entry != self._journal.entries[entry.name]:
             self._journal.save(entry)
 
     def _read_file(self, file: File, entry: Entry, lane: Lane) -> None:
-        faults, source, whole = len(self.faults), None, []
-        with self._passing_over(file):
-            source = file.source.fingerprint()  # first, as it may grow while it is read
+        self._journal.note_fault(file.place, "")
+        whole = []
+        with self._passing_over(file, entry):
+            entry.source = replace(file.source.fingerprint(), name="")  # first, as it may grow while it is read
+            entry.opening = 0 if file.clock else file.opening()
             if isinstance(self._naming, ByRun) and self._naming.reads_other_files:
                 whole = self._naming.name_whole(file.recording)
         if whole:
             self._raise(lane.begin(entry), lane)
             self._note([Stretch(0.0, whole[0].start_s, NOT_RECORDED), *whole], entry, lane)
-        elif source and not self._naming.reads_other_files:
-            self._read(self._feed_of(file), entry, lane)
+        elif entry.source and not self._naming.reads_other_files:
+            self._read(self._feed_of(file, entry), entry, lane)
         if entry.stretches:
-            entry.source = source if len(self.faults) == faults else None
             self._journal.save(entry)
 
-    def _feed_of(self, file: File) -> Iterator[Frame | Silence]:
+    def _feed_of(self, file: File, entry: Entry) -> Iterator[Frame | Silence]:
         """It ends at a fault of the file. A fault of whatever takes its frames is not caught."""
-        with self._passing_over(file):
-            yield from file_feed(file.source)
+        with self._passing_over(file, entry):
+            if (yield from file_feed(file.source)):
+                self._pass_over(file.place, f"{entry.name}: in part, as it is damaged or cut off")
 
     @contextmanager
-    def _passing_over(self, file: File) -> Iterator[None]:
+    def _passing_over(self, file: File, entry: Entry) -> Iterator[None]:
         try:
             yield
         except SmarthomeError as error:
-            self._pass_over(str(error).replace(str(file.source), file.names[0]))  # a page may be shared
+            entry.source = None  # so it is tried again
+            self._pass_over(file.place, as_text(str(error).replace(str(file.source), entry.name)))
 
-    def _pass_over(self, fault: str) -> None:
-        log.warning(f"Passed over {fault}")
-        self.faults.append(fault)
+    def _pass_over(self, place: str, cause: str) -> None:
+        """The cause is shown on the page, which may be shared, so it names the file without its whole path."""
+        log.warning(f"Passed over {cause}")
+        self._journal.note_fault(place, cause)
+
+    def _take_for(self, entry: Entry, lane: Lane) -> Take:
+        before = lane.entries[-1] if lane.entries and lane.entries[-1].size == entry.size else None
+        carries_on = before is not None and lane.runs_into(entry)
+        if self._take is None or not carries_on or before is not self._taken:
+            box = np.array(before.last_box) if before and before.last_box else None
+            self._take = Take(self._naming.new_namer(None if box is None else LastSeen(box, carries_on)))
+        self._taken = entry
+        return self._take
 
     def _read(self, feed: Iterator[Frame | Silence], entry: Entry, lane: Lane, is_live: bool = False) -> None:
-        before = lane.entries[-1] if lane.runs_into(entry) else None
         if (first := next(feed, None)) is None:
             return
-        entry.size = first.size if isinstance(first, Frame) else entry.size
-        before = before if before and before.size == entry.size else None
-        if self._take is None or before is None or before is not self._taken:
-            self._take = Take(self._naming.new_namer(np.array(before.last_box) if before and before.last_box else None))
-        take, self._taken = self._take, entry
-        entry.pictures = {} if self._options.pictures else None
+        entry.size, entry.pictures_for = first.size if isinstance(first, Frame) else (0, 0), self._pictures_for
+        take = self._take_for(entry, lane)
         self._raise(lane.begin(entry), lane)
         try:
             for stretches in take.follow(itertools.chain([first], feed)):
@@ -180,34 +192,31 @@ class _Logbook:
     def _note(self, stretches: list[Stretch], entry: Entry, lane: Lane, frame: Frame | None = None) -> list[Episode]:
         extend(entry.stretches, stretches)
         raised = lane.add(stretches)
-        if frame and entry.pictures is not None:
+        if frame and entry.pictures_for:
             entry.pictures |= {int(lane.locate(episode.alert_s)[1]): _picture_of(frame) for episode in raised}
         self._raise(raised, lane)
         return raised
 
     def _raise(self, episodes: Iterable[Episode], lane: Lane) -> None:
-        """All but those that an earlier command raised, when the file was shorter."""
-        entry = lane.entries[-1]
-        former = self._journal.entries.get(entry.name)
-        told_until_s = (entry.start or 0.0) + former.duration_s if former and former is not entry else -np.inf
         for episode in episodes:
-            if episode.alert_s >= told_until_s:
+            entry, time_s = lane.locate(episode.alert_s)
+            if not self._journal.was_told(entry.name, episode.rule.text, time_s):
                 self._outlet.alert(lane, episode)
+                self._journal.note_told(entry.name, episode.rule.text, time_s)
 
     def _is_time_to_publish(self) -> bool:
         return time.monotonic() - self._published >= _PUBLISH_EVERY_S
 
     def _publish(self) -> None:
-        self._outlet.publish(join(self._journal.entries.values(), self._options.rules), self.faults)
+        self._outlet.publish(join(self._journal.entries.values(), self._options.rules), self._journal.faults())
         self._published = time.monotonic()
 
     @contextmanager
     def _publishing(self) -> Iterator[None]:
         """Whatever ends the work, the page and the tables then hold all that is in the journal."""
-        for entry in self._journal.entries.values():
-            if entry.pictures is not None and not self._options.pictures:
-                entry.pictures = None
-                self._journal.save(entry)
+        for entry in list(self._journal.entries.values()):
+            if entry.pictures_for and not self._options.pictures:
+                self._journal.save(replace(entry, pictures={}, pictures_for=[]))
         try:
             yield
         finally:

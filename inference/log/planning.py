@@ -3,12 +3,14 @@
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
+from itertools import pairwise
 
 from msgspec.structs import replace
 
 from smarthome.data_manifests import SmarthomeError, UsageError
+from smarthome.preprocess.io.sources import natural_order
 
+from .clocks import Zone, readings
 from .files import File
 from .journal import Entry, Journal
 from .lanes import in_order
@@ -22,49 +24,47 @@ class Step:
     follows: str = ""  # the name of the recording at whose end --start puts it
 
 
-def plan(files: list[File], journal: Journal, out: Path, start: float | None, pictures: bool) -> list[Step]:
-    """With what the journal holds of files that are gone, as a new one may carry on from those."""
-    in_a_row = start is not None and not any(file.starts for file in files)
-    if start is not None and files:
-        _apply_start(files, start, in_a_row)
-    shelf, steps = _Shelf(journal, out), list[Step]()
-    for file in files:
+def plan(files: list[File], journal: Journal, start: float | None, zone: Zone, pictures_for: list[str]) -> list[Step]:
+    """A step for all that the journal holds too, as a new file may carry on from one that is gone."""
+    shelf, steps = _Shelf(journal), {name: Step(replace(entry)) for name, entry in journal.entries.items()}
+    for file in sorted(files, key=lambda file: natural_order(file.place)):
         done = shelf.finished(file)
-        former = done or shelf.outgrown(file)
-        where = {"camera": file.camera, "place": file.place, "start": next(iter(file.starts), None)}
-        if done and not (pictures and done.pictures is None):
-            step = Step(replace(done, **where))
+        if done and pictures_for in ([], done.pictures_for):
+            step = Step(done)
         else:
-            step = Step(
-                replace(Entry(name=former.name if former else journal.new_name(file.names), camera=""), **where), file
+            former = done or shelf.outgrown(file)
+            step = Step(Entry(name=former.name if former else journal.new_name(file.names)), file)
+        step.entry = replace(step.entry, camera=file.camera, place=file.place, clock=file.clock, start=None)
+        steps[step.entry.name] = step
+
+    of_files = [step for step in steps.values() if step.entry.place]  # a stream keeps the start that it was given
+    clockless = sorted((s for s in of_files if not s.entry.clock), key=lambda step: natural_order(step.entry.place))
+    if start is not None and clockless:
+        if len(clockless) < len(of_files):
+            raise UsageError(
+                f"--start cannot place {clockless[0].entry.name}, which has no clock, among files that have"
             )
-        step.later_start = file.starts[1] if len(file.starts) > 1 else None
-        step.follows = steps[-1].entry.name if in_a_row and steps else ""
-        steps.append(step)
-    if in_a_row:
-        return steps
-    given = {step.entry.name for step in steps}
-    steps += [Step(entry) for name, entry in journal.entries.items() if name not in given]
-    return sorted(steps, key=lambda step: in_order(step.entry))
+        for before, step in pairwise(clockless):
+            step.entry.start, step.follows = None, before.entry.name
+        clockless[0].entry.start = start
+        return clockless
+    _set_clocks([step for step in of_files if step.entry.clock], start, zone)
+    return sorted(steps.values(), key=lambda step: in_order(step.entry))
 
 
-def _apply_start(files: list[File], start: float, in_a_row: bool) -> None:
-    """The earliest recording begins then, and the others keep their distance from it."""
-    if in_a_row:
-        files[0].starts = [start]
-    elif clockless := [file for file in files if not file.starts]:
-        raise UsageError(f"--start cannot place {clockless[0].names[0]}, which has no clock, among files that have one")
-    else:
-        shift_s = start - min(file.starts[0] for file in files)
-        for file in files:
-            file.starts = [each + shift_s for each in file.starts]
+def _set_clocks(steps: list[Step], start: float | None, zone: Zone) -> None:
+    """With a `start`, the earliest recording begins then, and the others keep their distance from it."""
+    possible = [readings(step.entry.clock, zone) for step in steps]
+    shift_s = start - min(possible)[0] if start is not None and steps else 0.0
+    for step, (first, *later) in zip(steps, possible):
+        step.entry.start, step.later_start = first + shift_s, later[0] + shift_s if later else None
 
 
 class _Shelf:
     """A journal's entries, by where their files lay and by their size."""
 
-    def __init__(self, journal: Journal, out: Path) -> None:
-        self._out = out
+    def __init__(self, journal: Journal) -> None:
+        self._is_there = journal.is_there
         self._by_place, self._by_size = defaultdict(list), defaultdict(list)
         for entry in journal.entries.values():
             self._by_place[entry.place].append(entry)
@@ -79,23 +79,22 @@ class _Shelf:
                 if entry.source and stamp == (entry.source.size, entry.source.modified_ns):
                     return entry
             same_size = self._by_size[stamp[0]]
-            candidates = [
-                pair for pair in same_size if pair[0].place == file.place or not self._is_there(pair[0].place)
-            ]
+            candidates = [(e, seen) for e, seen in same_size if e.place == file.place or not self._is_there(e.place)]
             now = file.source.fingerprint() if candidates else None
             for entry, seen in candidates:
                 if now and now.content == seen.content:
                     same_size.remove((entry, seen))
-                    return replace(entry, source=now)
+                    return replace(entry, source=replace(seen, modified_ns=now.modified_ns))
         return None
 
     def outgrown(self, file: File) -> Entry | None:
-        """The entry that a changed file replaces. A later recording under the same name is a new one."""
-        for entry in self._by_place[file.place]:
-            if entry.start is None or not file.starts or file.starts[0] < entry.start + entry.duration_s:
-                return entry
+        """The entry of the same recording when it was shorter. Another one under the same name is new."""
+        with suppress(SmarthomeError):
+            for entry in self._by_place[file.place]:
+                if entry.clock == file.clock and (file.clock or self._begins_alike(entry, file)):
+                    return entry
         return None
 
-    def _is_there(self, place: str) -> bool:
-        path = self._out / place
-        return path.exists() or any(parent.is_file() for parent in path.parents)  # the second is a zip
+    def _begins_alike(self, entry: Entry, file: File) -> bool:
+        has_shrunk = entry.source and file.source.stamp()[0] < entry.source.size
+        return not has_shrunk and entry.opening == file.opening()

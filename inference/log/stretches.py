@@ -24,6 +24,13 @@ class Stretch(NamedTuple):
         return self._replace(start_s=self.start_s + by_s, end_s=self.end_s + by_s)
 
 
+class LastSeen(NamedTuple):
+    """Where the same camera's last recording left somebody."""
+
+    box: np.ndarray
+    just_now: bool  # otherwise there was a gap, in which they may have gone
+
+
 class Namer(Protocol):
     """Names what one fixed camera sees. Its stretches follow each other without a gap, a little behind the frames."""
 

@@ -43,7 +43,9 @@ class EncoderFiles:
 
     @cached_property
     def fingerprint(self) -> str:
-        return digest([fingerprint_of(path) for path in sorted(self.folder.glob(_WEIGHTS))])
+        """Of the weights, and of how pictures are scaled for them."""
+        scaling = [self.json("preprocessor_config.json").get(key) for key in ("image_mean", "image_std", "crop_size")]
+        return digest([[fingerprint_of(path) for path in sorted(self.folder.glob(_WEIGHTS))], scaling])
 
     def lacking(self, with_text: bool) -> list[str]:
         names = [*_NEEDED, *_FOR_TEXT] if with_text else [*_NEEDED]

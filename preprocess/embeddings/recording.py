@@ -9,14 +9,15 @@ import cv2
 import numpy as np
 
 from smarthome.preprocess.crops.recording import CropRecording
-from smarthome.preprocess.detection.motion import changed, without_specks
+from smarthome.preprocess.crops.settings import CropSettings
+from smarthome.preprocess.detection.room import WAKING_PIXELS, stirred
 from smarthome.preprocess.timing import Span, duration_s, without_pauses
 
 from .features import FEWEST_FRAMES, Features, evenly_within
 
 _FRAMES_AT_ONCE = 256  # decoded; a multiple of any encoder's group
 _STRETCH_S = 4.0  # of a long recording gets one crop, as a clip would
-_THUMBNAIL = (128, 128)
+_THUMBNAIL, _HIDDEN_LEVELS = (128, 128), 2
 
 
 class FrameEncoder(Protocol):
@@ -65,13 +66,19 @@ def embed_recording(crops: CropRecording, encoder: FrameEncoder, rate: float) ->
         indices = choose_frames(own_s, rate, encoder.group)
         frames = stretch.frames(indices)
         thumbnails = [cv2.resize(cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY), _THUMBNAIL) for frame in frames]
-        if last_seen is None or any(without_specks(changed(each, last_seen)).any() for each in thumbnails):
+        if last_seen is None or any(_differs(each, last_seen, crops.settings) for each in thumbnails):
             vectors.append(encoder(frames).astype(np.float16))
             last_seen = thumbnails[-1]
         else:
             vectors.append(vectors[-1][-1:].repeat(len(frames), axis=0))
         moments_s.append(starts_s[stretch.span] + own_s[indices])
     return Features(np.concatenate(moments_s), np.concatenate(vectors))
+
+
+def _differs(thumbnail: np.ndarray, earlier: np.ndarray, settings: CropSettings) -> bool:
+    if settings.privacy:  # hiding a person takes away most of their contrast
+        return bool(cv2.absdiff(thumbnail, earlier).max() > _HIDDEN_LEVELS)
+    return bool(np.count_nonzero(stirred(earlier, thumbnail)) >= WAKING_PIXELS)
 
 
 @dataclass(frozen=True)

@@ -153,8 +153,8 @@ def _is_outdated(stage: SetWriter, job: Job, record: Record, folder: Path) -> bo
 def _made_from(job: Job, candidates: list[Record]) -> Record | None:
     """Files are read only if they look changed, so a copy of the download costs no preparation."""
     candidates = [record for record in candidates if record.depends == job.depends]
-    if not candidates:
-        return None
+    if not candidates or not job.sources:
+        return next(iter(candidates), None)
     try:
         stamps = [source.stamp() for source in job.sources]
         for record in candidates:

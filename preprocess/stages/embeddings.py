@@ -9,23 +9,24 @@ import msgspec
 import numpy as np
 
 from smarthome.data_manifests import SmarthomeError
-from smarthome.preprocess.catalog.recordings import Recording
+from smarthome.preprocess.catalog.recordings import Recording, dataset_name
 from smarthome.preprocess.embeddings.features import Features, rows_around
 from smarthome.preprocess.embeddings.files import EncoderFiles, find_encoder
 from smarthome.preprocess.embeddings.recording import EmbeddedRecording, FrameEncoder, embed_clip
 from smarthome.preprocess.embeddings.settings import DEFAULT_ENCODER, EmbeddingOptions, EmbeddingSettings
-from smarthome.preprocess.io.errors import first_few, log
+from smarthome.preprocess.io.errors import errors_about, first_few, log
 from smarthome.preprocess.io.resources import Resources
+from smarthome.preprocess.io.sources import place_from
 from smarthome.preprocess.records import Facts, Header, Record, digest
 from smarthome.preprocess.shards.build import BuildOptions, build_set
-from smarthome.preprocess.shards.format import FORMAT_VERSION, INDEX, read_index
+from smarthome.preprocess.shards.format import FORMAT_VERSION, INDEX, read_index, set_names
 from smarthome.preprocess.shards.inventory import take_inventory
 from smarthome.preprocess.shards.jobs import Job
 from smarthome.preprocess.shards.reader import Clip, ShardSet
 from smarthome.preprocess.shards.storage import Stored
 from smarthome.preprocess.shards.writer import ShardWriter
 from smarthome.preprocess.skeletons.settings import ReadingOptions
-from smarthome.preprocess.timing import WHOLE, Span
+from smarthome.preprocess.timing import WHOLE, Span, duration_s
 
 from .base import FileKind, Stage
 from .crops import CropClip, CropStage
@@ -37,23 +38,34 @@ _PREFERRED_CROPS = "frame"
 
 
 @lru_cache(maxsize=16)
-def _recording_times_s(stored: Stored) -> np.ndarray:
+def _feature_times_s(stored: Stored) -> np.ndarray:
     return stored.array("times_s")
+
+
+@lru_cache(maxsize=16)
+def _video_clock(stored: Stored) -> np.ndarray:
+    first_s, last_s, frames = stored.load(slice(0))[1]["video_clock"]
+    return np.linspace(first_s, last_s, int(frames))
+
+
+def _clamped(span: Span, times_s: np.ndarray) -> Span:
+    end_s = float(times_s[0]) + duration_s(times_s)
+    return span[0], end_s if span[1] is None else min(span[1], end_s)
 
 
 class EmbeddingClip(Clip):
     @property
     def recording_times_s(self) -> np.ndarray:
-        """The whole recording's clock, on which spans are given."""
-        return _recording_times_s(self.stored).copy()
+        """As many even times as an untrimmed recording's video has frames, from its first to its last."""
+        return _video_clock(self.stored).copy()
 
     def window(self, span: Span) -> Features:
         """A span of an untrimmed recording. Only that span is read."""
-        return Features(**self.stored.load(rows_around(_recording_times_s(self.stored), span))[0]).cut(span)
+        return Features(**self.stored.load(rows_around(_feature_times_s(self.stored), span))[0]).cut(span)
 
     @cached_property
     def features(self) -> Features:
-        return self.window(self.span if self.record.untrimmed else WHOLE)
+        return self.window(_clamped(self.span, _video_clock(self.stored)) if self.record.untrimmed else WHOLE)
 
     @property
     def times_s(self) -> np.ndarray:
@@ -67,6 +79,14 @@ class EmbeddingClip(Clip):
 @dataclass(frozen=True, kw_only=True)
 class _CropsJob(Job):
     crops: CropClip  # the recording's first clip in the crops set
+
+    def describing(self, record: Record) -> Record:
+        """It names the files of its crops, though it may never read them, so that a change to those is noticed."""
+        return msgspec.structs.replace(super().describing(record), sources=self.crops.record.sources)
+
+    def places_from(self, folder: Path) -> list[tuple[str, str]]:
+        theirs = self.crops.stored.path.parent.resolve()
+        return [(place_from(folder, theirs / place), member) for place, member in self.crops.record.places]
 
 
 @dataclass(frozen=True)
@@ -143,18 +163,18 @@ class EmbeddingStage(Stage[EmbeddingSettings, EmbeddedRecording]):
     def write(self, job: Job, shard: ShardWriter) -> dict[str, Facts]:
         assert isinstance(job, _CropsJob)
         recording, cropped = job.recording, job.crops.record
-        if recording.untrimmed:
-            features = self._of_whole(job)
-        else:
+        if not recording.untrimmed:
             features = embed_clip(job.crops, self.encoder, self.settings.rate)
-        shard.put(recording.id, vars(features))
-        facts = {
-            clip.id: Facts(len(features.cut((clip.start_s, clip.end_s)).times_s), found.content, found.flags)
-            for clip in recording.clips
-            if (found := cropped.facts_of(clip.id))
-        }
-        flags = [] if recording.untrimmed else facts[recording.id].flags
-        return facts | {recording.id: Facts(len(features.times_s), cropped.sources[0].content, flags)}
+            shard.put(recording.id, vars(features))
+            return {recording.id: Facts(len(features.times_s), cropped.sources[0].content, job.crops.flags)}
+        assert job.upstream
+        features, times_s = self._of_whole(job), job.upstream.array("times_s")
+        shard.put(recording.id, vars(features), video_clock=[times_s[0], times_s[-1], len(times_s)])
+        facts = {recording.id: Facts(len(features.times_s), cropped.sources[0].content)}
+        for clip in recording.clips:
+            own, found = features.cut(_clamped((clip.start_s, clip.end_s), times_s)), cropped.facts_of(clip.id)
+            facts[clip.id] = Facts(len(own.times_s), found.content, found.flags)
+        return facts
 
     def _of_whole(self, job: Job) -> Features:
         """A crops set holds only the segments, so what lies between them is cropped from the video, in its way."""
@@ -187,6 +207,7 @@ def build_embeddings(
     folder = workspace.set_folder(EmbeddingStage.name, options.name or settings.default_name)
     former = take_inventory(folder).header if folder.exists() else None
     preferred = former.crops_from if former else _PREFERRED_CROPS
+    _require_crops(workspace, wanted.crops, former)
     crops = open_complete_set(workspace.shards, workspace.dataset, CropStage.name, wanted.crops, preferred)
     log.info(f"Using crops {crops.folder.name} ({len(crops):,} clips)")
     settings = msgspec.structs.replace(
@@ -204,11 +225,25 @@ def build_embeddings(
     if any(job.recording.untrimmed for job in jobs):
         catalog = workspace.catalog(reading, skeletons="skeleton" in stage.needs)
         stage = replace(stage, layout=catalog.layout)
-        boxes = open_shards(workspace.set_folder(DetectionStage.name, crops.header.boxes_from))
+        with errors_about("untrimmed recordings need the detections of their crops; repeat the crops command"):
+            boxes = open_shards(workspace.set_folder(DetectionStage.name, crops.header.boxes_from))
         from_video = {r.id: stage.crops.job_for(r, boxes) for r in catalog.with_video() if r.untrimmed}
         jobs = _with_earlier_features([_reading_video(job, from_video) for job in jobs], folder, header)
     build_set(folder, header, jobs, stage, options, workspace.jobs, crops.contents.unreadable)
     return folder
+
+
+def _require_crops(workspace: Workspace, named: str | None, former: Header | None) -> None:
+    """A set is never brought up to date from other crops than its own, which may have hidden people."""
+    names = set_names(workspace.shards, dataset_name(workspace.dataset), CropStage.name)
+    if names and (named or not former or former.crops_from in names):
+        return
+    settings = former.settings["crops"] if former else {"mode": _PREFERRED_CROPS, "privacy": None}
+    options = f"--mode {settings['mode']}" + (f" --privacy {settings['privacy']}" if settings["privacy"] else "")
+    raise SmarthomeError(
+        f"{workspace.shards}: has no crops{f' set {former.crops_from}' if former else ''} to embed. "
+        f"Run: smarthome-prep crops --dataset {workspace.dataset} {options}"
+    )
 
 
 def _jobs_from_crops(crops: ShardSet[CropClip]) -> list[Job]:

@@ -1,5 +1,6 @@
 """Matching the pictures that leave a decoder with the packets that went in: their stamps, and what was lost."""
 
+import math
 from dataclasses import dataclass, field
 
 import av
@@ -8,7 +9,7 @@ from av.video.frame import PictureType
 from smarthome.preprocess.timing import WHOLE, Span
 
 MOST_REORDERED = 16  # no codec shows a picture further than this from its place in the file
-_REORDERED_S = 1.0  # a longer step back is the clock's doing
+_REORDERED_S, _REORDERED_FRAMES = 1.0, 5  # a step back that is longer than both is the clock's doing
 _ALWAYS_A_PICTURE = ("h264", "hevc")  # in other codecs, a sound packet may show nothing
 
 
@@ -43,6 +44,7 @@ class _Packet:
 class Ledger:
     def __init__(self, stream: av.VideoStream) -> None:
         self._codec = stream.codec_context
+        self._reordered_s = max(_REORDERED_S, _REORDERED_FRAMES / float(stream.guessed_rate or math.inf))
         self._waiting: dict[int, _Packet] = {}  # by number, those whose pictures are still to come
         self._last_stamp_s: float | None = None
         self._has_display_stamps = False  # AVI, and raw streams wrapped carelessly, stamp in the order of decoding
@@ -70,7 +72,7 @@ class Ledger:
     def _enter(self, packet: av.Packet, entry: _Packet) -> None:
         if not self.packets:
             self._starts_on_keyframe = packet.is_keyframe
-        if entry.stamp_s is None or 0 < (self._last_stamp_s or entry.stamp_s) - entry.stamp_s < _REORDERED_S:
+        if entry.stamp_s is None or 0 < (self._last_stamp_s or entry.stamp_s) - entry.stamp_s < self._reordered_s:
             self._has_display_stamps = True
         self._last_stamp_s = entry.stamp_s
         packet.pts = self.packets  # the decoder hands this on to the packet's picture

@@ -18,7 +18,9 @@ from smarthome.preprocess.embeddings.settings import ENCODERS
 from smarthome.preprocess.io.sources import Source
 from smarthome.preprocess.timing import duration_s
 from smarthome.preprocess.video.decoding import read_frames
-from tests.helpers import block_clip, clip_list, content_of, prep, train, train_tiny
+from smarthome.preprocess.video.encoding import write_video
+from smarthome.reports.preview import Previewer
+from tests.helpers import block_clip, block_frames, body, clip_list, content_of, prep, train, train_tiny
 
 transformers = pytest.importorskip("transformers")
 SET = "shards/own/embeddings/siglip2"
@@ -144,7 +146,7 @@ def test_only_changed_clips_are_encoded_again_and_stale_features_are_refused(enc
     block_clip("b", [(100 - n, 30) for n in range(30)])
     assert "b.mp4 changed" in train_tiny("probe", *dataset, "--split", "given", status=1).stderr
     prep("crops", *dataset, "--boxes", "boxes", "--size", 32)
-    assert "Run embed again" in train_tiny("probe", *dataset, "--split", "given", status=1).stderr
+    assert "Repeat the command" in train_tiny("probe", *dataset, "--split", "given", status=1).stderr
     encoded.clear()
     prep("embed", *dataset, "--encoder", encoder)
     assert sum(encoded) == 8
@@ -198,7 +200,7 @@ def test_privacy_crops_are_what_both_training_and_prediction_see(encoder):
     assert [result["scores"][name] for name in "ab"] == pytest.approx(list(map(float, stored)), abs=1e-5)
 
 
-def test_other_weights_are_refused_by_their_fingerprint(sample):
+def test_other_weights_are_refused_by_their_fingerprint(sample, encoder):
     other = write_encoder(Path("siglip2-other"), seed=1)
     predict = [
         "predict",
@@ -206,6 +208,9 @@ def test_other_weights_are_refused_by_their_fingerprint(sample):
         *(sample.data / k / f"Walk_p02_r00_v01_c02.{k}" for k in ("mp4", "json")),
     ]
     assert "has other weights" in train(*predict, "--encoder", other, status=1).stderr
+    scaled = shutil.copytree(encoder, Path("scaled"))
+    (scaled / "preprocessor_config.json").write_text(json.dumps({"image_mean": [0.1] * 3, "image_std": [1] * 3}))
+    assert "has other weights" in train(*predict, "--encoder", scaled, status=1).stderr
     assert "with --encoder" in train(*predict, status=1).stderr
 
 
@@ -250,3 +255,40 @@ def test_a_failed_download_says_what_to_do_and_a_cached_copy_needs_no_network(en
     cached.append(encoder)
     prep("embed", *dataset)
     assert asked == [True, False, True]
+
+
+def test_a_changed_video_is_noticed_after_its_crops_are_deleted(encoder):
+    dataset = cropped_clips("ab", "--privacy", "blur", "--mode", "frame")
+    prep("embed", *dataset, "--encoder", encoder)
+    shutil.rmtree("shards/own/crops")
+    block_clip("b", [(100 - n, 30) for n in range(30)])
+    assert "b.mp4 changed" in train_tiny("probe", *dataset, "--split", "given", status=1).stderr
+    assert "--mode frame --privacy blur" in prep("embed", *dataset, "--encoder", encoder, status=1).stderr
+
+
+def test_a_segment_that_overruns_ends_with_its_recording_whose_clock_is_the_videos(encoder):
+    prep("embed", *cropped_recording((25, 100)), "--encoder", encoder)
+    (clip,) = open_shards(SET).values()
+    assert duration_s(clip.times_s) == pytest.approx(3) and len(np.unique(clip.vectors, axis=0)) > 1
+    assert clip.recording_times_s == pytest.approx(np.arange(560) / 20)
+
+
+def test_a_slight_movement_under_blur_is_not_taken_for_stillness(encoder):
+    images = list(block_frames([(60, 30)] * 160))
+    for number, image in enumerate(images[80:]):
+        image[35:45, 60:80] -= 10 + number  # within the body, which blur makes a few even cells of
+    block_clip("long", [(60, 30)] * 160)
+    write_video(Path("long.mp4"), images, 20)
+    dataset = clip_list("label,video,start_s,end_s", "x,long.mp4,4,8")
+    prep("crops", *dataset, "--boxes", "boxes", "--size", 64, "--mode", "frame", "--privacy", "blur")
+    prep("embed", *dataset, "--encoder", encoder)
+    assert len(np.unique(next(iter(open_shards(SET).values())).vectors, axis=0)) > 4
+
+
+def test_previews_stay_private_once_the_crops_are_deleted(encoder):
+    dataset = cropped_clips("a", "--privacy", "blur")
+    prep("embed", *dataset, "--encoder", encoder)
+    np.save("a.npy", body())
+    prep("skeletons", *clip_list("label,video,skeleton", "a,a.mp4,a.npy"), "--layout", "kinect25")
+    shutil.rmtree("shards/own/crops")
+    assert Previewer("own.csv", Path(), Path("shards"), None, None)._is_private

@@ -13,7 +13,8 @@ _MANY_FLAGGED = 0.1  # of all clips, or of the test clips; a few are ordinary fa
 
 
 def caveats_of(split: Split) -> list[str]:
-    return [*_about_the_dataset(split), *_about_sharing(split), *_about_the_clips(split), *_about_flags(split)]
+    found = [*_about_the_dataset(split), *_about_sharing(split), *_about_the_clips(split), *_about_flags(split)]
+    return list(dict.fromkeys(found))
 
 
 def _about_the_dataset(split: Split) -> Iterator[str]:
@@ -72,8 +73,10 @@ def _about_flags(split: Split) -> Iterator[str]:
             for flag in stored[clip.id].flags if modality.has_data(stored, clip.id) else ():
                 flagged[flag].add(clip.id)
         for flag, ids in sorted(flagged.items()):
+            meaning = meanings.get(flag, flag)
+            stop = "" if meaning.endswith("?") else "."
             for noun, clips in (("clips", split.clips), ("test clips", split.parts["test"])):
                 count = sum(clip.id in ids for clip in clips)
                 if count and count >= _MANY_FLAGGED * len(clips):
-                    yield f"{count:,} of {len(clips):,} {noun} are flagged {flag}: {meanings.get(flag, flag)}."
+                    yield f"{count:,} of {len(clips):,} {noun} are flagged {flag}: {meaning}{stop}"
                     break

@@ -64,7 +64,7 @@ class Split:
                 whole = record.sources[0] if clips[clip.id].stored_by_clip else record.facts[record.id]
                 provenance.recording_digests.append(whole.content)
                 provenance.clip_digests.append(record.facts_of(clip.id).content)
-        return found
+        return {clip.id: found.get(clip.id) or Provenance(clip.id) for clip in self.clips}  # a branch may lack some
 
     def duplicates(self) -> set[str]:
         """Test clips that share frames with training or validation."""

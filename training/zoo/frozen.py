@@ -79,5 +79,6 @@ FUSION = ModelSpec(
         "litegcn": Branch(model=LITEGCN, shares=LiteGcnRecipe, transfer=partial(_transfer, "litegcn")),
         "probe": Branch(model=PROBE, shares=ProbeRecipe, transfer=partial(_transfer, "probe")),
     },
+    does_without=("skeletons",),
     only_joins_branches=True,
 )

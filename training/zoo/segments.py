@@ -69,6 +69,7 @@ SEGMENTS = ModelSpec(
     modalities=("skeletons", "embeddings"),
     choose_modalities=lambda recipe: _MODALITIES[recipe.inputs],
     implied_by=_inputs_named,
+    does_without=("skeletons",),
     build=_build,
     task="segments",
     retired_fields=("balance", "window_s", "test_views", "interpolate", "by_motion", "time_warp"),

@@ -77,6 +77,7 @@ class ModelSpec(Generic[R]):
     # From the fields that the user has set, to the values of others that go with them.
     implied_by: Callable[[Collection[str]], Mapping[str, Any]] = lambda changed: {}
     branches: dict[str, Branch] = field(default_factory=dict)
+    does_without: tuple[str, ...] = ()  # modalities whose file a new recording may lack, if it has the others
     only_joins_branches: bool = False  # so it is not trained itself
     # Called with a new network, its recipe, and `--init`: a file, "random", or None for the published weights.
     load_pretrained: Callable[[Any, R, str | None], None] | None = None

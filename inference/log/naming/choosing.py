@@ -5,10 +5,8 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from smarthome.data_manifests import UsageError
-from smarthome.inference.log.stretches import NOT_RECORDED, Namer, Stretch
+from smarthome.inference.log.stretches import NOT_RECORDED, LastSeen, Namer, Stretch
 from smarthome.inference.predictor import Predictor
 from smarthome.inference.recordings import Preparation
 from smarthome.inference.timeline import find_timeline
@@ -51,9 +49,9 @@ class ByWords:
     def _vocabulary(self) -> Vocabulary:
         return Vocabulary(self.activities, partial(embed_texts, self._files))
 
-    def new_namer(self, last_box: np.ndarray | None) -> Namer:
+    def new_namer(self, last_seen: LastSeen | None) -> Namer:
         estimator, vocabulary = load_estimator(_ESTIMATOR, self._resources.pose_weights), self._vocabulary
-        return WordNamer(estimator, load_encoder(self._files, self._resources.device), vocabulary, last_box)
+        return WordNamer(estimator, load_encoder(self._files, self._resources.device), vocabulary, last_seen)
 
 
 class ByRun:
@@ -71,9 +69,9 @@ class ByRun:
         # Files of skeletons or boxes belong to a whole recording, which is then prepared as `predict` would.
         self.reads_other_files = "skeleton" in self.preparation.needs or bool(resources.boxes)
 
-    def new_namer(self, last_box: np.ndarray | None) -> Namer:
+    def new_namer(self, last_seen: LastSeen | None) -> Namer:
         estimator = load_estimator(_ESTIMATOR, self._resources.pose_weights)
-        return RunNamer(estimator, self.preparation, self._predictor, self._min_confidence, last_box)
+        return RunNamer(estimator, self.preparation, self._predictor, self._min_confidence, last_seen)
 
     def name_whole(self, recording: Recording) -> list[Stretch]:
         self.preparation.require_files(recording)

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -68,10 +68,12 @@ class BodyCues:
 
     def __init__(self) -> None:
         self._recent = deque[_Body]()
+        self._pose: Pose | None = None
         self._on_feet: _Body | None = None  # when they last stood, or sat with their feet down
 
     def see(self, time_s: float, pose: Pose) -> None:
-        body = _Body.of(time_s, pose)
+        is_unchanged = pose is self._pose
+        body, self._pose = replace(self._recent[-1], time_s=time_s) if is_unchanged else _Body.of(time_s, pose), pose
         self._recent.append(body)
         while time_s - self._recent[0].time_s > _MOVEMENT_S:
             self._recent.popleft()

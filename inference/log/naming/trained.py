@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from smarthome.inference.log.stretches import Stretch, extend, within
+from smarthome.inference.log.stretches import LastSeen, Stretch, extend, within
 from smarthome.inference.predictor import Predictor
 from smarthome.inference.recordings import Preparation
 from smarthome.inference.timeline import Timeline, find_timeline
@@ -48,9 +48,9 @@ class RunNamer:
         preparation: Preparation,
         predictor: Predictor,
         min_confidence: float,
-        last_box: np.ndarray | None = None,
+        last_seen: LastSeen | None = None,
     ) -> None:
-        self._watcher = Watcher(estimator, last_box)
+        self._watcher = Watcher(estimator, last_seen)
         self._preparation, self._predictor, self._min_confidence = preparation, predictor, min_confidence
         config = predictor.config
         self._window_s = max(_SHORTEST_WINDOW_S, config.clip_duration_s, max(config.anchors_s, default=0) / 2)
@@ -72,8 +72,9 @@ class RunNamer:
         if sighting := self._watcher.see(frame):
             if not sighting.is_still:
                 self._stirred_s, self._while_still = time_s, None
-            if not self._presence or self._presence[-1][1] != (sighting.box is not None):
-                self._presence.append((time_s, sighting.box is not None))
+            may_be_there = sighting.box is not None or sighting.is_dark
+            if not self._presence or self._presence[-1][1] != may_be_there:
+                self._presence.append((time_s, may_be_there))
         if time_s >= self._due_s or not self._held:
             self._held.append(frame)
             least_step_s = (_NAMED_WINDOWS + 1) * self._window_s * math.prod(frame.size) / _HELD_PIXELS

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from smarthome.inference.log.stretches import LastSeen
 from smarthome.preprocess.detection import boxes
 from smarthome.preprocess.detection.motion import THUMBNAIL_SIDE, without_specks
 from smarthome.preprocess.detection.presence import Presence
-from smarthome.preprocess.detection.room import WAKING_PIXELS, stirred, unlike
+from smarthome.preprocess.detection.room import WAKING_PIXELS, is_dark, stirred, unlike
 from smarthome.preprocess.skeletons.estimation.base import Pose, PoseEstimator
 from smarthome.preprocess.skeletons.estimation.following import PoseFollower
 from smarthome.preprocess.video.frames import Frame
@@ -31,15 +32,17 @@ class Sighting:
     box: np.ndarray | None  # around the person, seen or lost; None with nobody there
     pose: Pose | None  # None while the estimator has lost them
     is_still: bool  # nothing has changed for a while
+    is_dark: bool  # so nothing can be told
 
 
 class Watcher:
-    """Feed `see` the frames in order. It follows one person. `last_box` is where the recording before left them."""
+    """Feed `see` the frames in order. It follows one person."""
 
-    def __init__(self, estimator: PoseEstimator, last_box: np.ndarray | None = None) -> None:
+    def __init__(self, estimator: PoseEstimator, last_seen: LastSeen | None = None) -> None:
         self._follower = PoseFollower(estimator, people=1)
         self._presence: Presence | None = None
-        self.box = last_box
+        self.box = last_seen.box if last_seen and last_seen.just_now else None
+        self._former_box = last_seen.box if last_seen else None  # tried until somebody is found
         self._pose: Pose | None = None
         self._recent = deque[np.ndarray](maxlen=_MOTION_STEPS)  # the thumbnails of the latest looks
         self._stirred_picture: np.ndarray | None = None
@@ -57,7 +60,7 @@ class Watcher:
         is_still = time_s - self._stirred_s >= _SETTLING_S
         if not is_still or time_s - self._looked_s >= _LONGEST_REST_S:
             self._look(frame, thumbnail)
-        return Sighting(frame, thumbnail, self.box, self._pose, is_still)
+        return Sighting(frame, thumbnail, self.box, self._pose, is_still, is_dark(thumbnail))
 
     def _has_stirred(self, thumbnail: np.ndarray) -> bool:
         earlier = self._stirred_picture
@@ -72,7 +75,7 @@ class Watcher:
         found = np.array([[*self._pose.box, 1.0]]) if self._pose else np.empty((0, 5))
         self._presence.see(frame.time_s, thumbnail, found)
         if self._pose:
-            self.box = self._pose.box
+            self.box, self._former_box = self._pose.box, None
         elif not self._presence.somebody:
             self.box = None
         elif len(lost := self._presence.lost):
@@ -88,7 +91,8 @@ class Watcher:
         moving = _largest_change(self._recent[0], thumbnail) if self._recent else None
         if moving is not None:
             return {0: moving * np.tile(np.divide(frame.size, thumbnail.shape[::-1]), 2)}
-        return {} if self.box is None else {0: self.box}
+        box = self._former_box if self.box is None else self.box
+        return {} if box is None else {0: box}
 
 
 def _largest_change(earlier: np.ndarray, now: np.ndarray) -> np.ndarray | None:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from smarthome.inference.log.stretches import Stretch
+from smarthome.inference.log.stretches import LastSeen, Stretch
 from smarthome.preprocess.crops.squares import cut_square
-from smarthome.preprocess.detection.room import is_dark, mask_of, unlike
+from smarthome.preprocess.detection.room import mask_of, unlike
 from smarthome.preprocess.skeletons.estimation.base import PoseEstimator
 from smarthome.preprocess.video.frames import Frame
 from smarthome.training.tasks.events import NOBODY, UNKNOWN
@@ -46,9 +46,6 @@ class Vocabulary:
         has_own_words = any(name not in POSTURES for name in activities)
         self._handicaps = np.array([_OWN_WORDS_FIRST * (has_own_words and name in POSTURES) for name in self._names])
 
-    def only_unknown(self) -> np.ndarray:
-        return np.eye(len(self.activities))[-1]
-
     def probabilities(self, features: np.ndarray, doubts: dict[str, float], has_pose: bool) -> np.ndarray:
         """One for each of `activities`."""
         *fits, empty = _LOGIT_SCALE * np.maximum.reduceat(self._vectors @ _unit(features), self._firsts)
@@ -66,7 +63,7 @@ def _unit(vectors: np.ndarray) -> np.ndarray:
 @dataclass
 class _Look:
     start_s: float  # from when it speaks for the person
-    probabilities: np.ndarray | None  # None: nobody is there
+    probabilities: np.ndarray | None  # None where nobody was looked at
     name: tuple[str, float] | None = None  # with its confidence, once it is decided
 
 
@@ -76,9 +73,9 @@ class WordNamer:
         estimator: PoseEstimator,
         encoder: Callable[[np.ndarray], np.ndarray],
         vocabulary: Vocabulary,
-        last_box: np.ndarray | None = None,
+        last_seen: LastSeen | None = None,
     ) -> None:
-        self._watcher, self._encoder, self._vocabulary = Watcher(estimator, last_box), encoder, vocabulary
+        self._watcher, self._encoder, self._vocabulary = Watcher(estimator, last_seen), encoder, vocabulary
         self._cues = BodyCues()
         self._looks = deque[_Look]()  # from the one that is being named
         self._before: np.ndarray | None = None  # the probabilities of the look before those
@@ -98,12 +95,13 @@ class WordNamer:
             return []
         if sighting.pose:
             self._posed_s = frame.time_s
-            if not sighting.is_still:
-                self._cues.see(frame.time_s, sighting.pose)
-        if sighting.box is None and (self._encoded or not self._looks):
-            self._looks.append(_Look(frame.time_s, None))
+            self._cues.see(frame.time_s, sighting.pose)
+        if sighting.is_dark or sighting.box is None:  # in the dark, the encoder would name something all the same
+            name = UNKNOWN if sighting.is_dark else NOBODY
+            if not self._looks or self._looks[-1].probabilities is not None or self._looks[-1].name != (name, 0.0):
+                self._looks.append(_Look(frame.time_s, None, (name, 0.0)))
             self._encoded, self._cues = None, BodyCues()
-        elif sighting.box is not None and self._is_due(sighting, sighting.box):
+        elif self._is_due(sighting, sighting.box):
             self._look_at(sighting, sighting.box)
         return self._name_until(frame.time_s - _LAG_S)
 
@@ -129,11 +127,8 @@ class WordNamer:
         if now.is_still:
             self._rest_s = min(4 * self._rest_s, _LONGEST_REST_S)
         crop = cut_square(now.frame, _window_around(box, now.frame.size), _CROP_PX)
-        if is_dark(now.thumbnail):  # the encoder would name something all the same
-            found = self._vocabulary.only_unknown()
-        else:
-            doubts = self._cues.doubts(now.pose, box)
-            found = self._vocabulary.probabilities(self._encoder(crop[None])[0], doubts, now.pose is not None)
+        doubts = self._cues.doubts(now.pose, box)
+        found = self._vocabulary.probabilities(self._encoder(crop[None])[0], doubts, now.pose is not None)
         self._looks.append(_Look(now.frame.time_s - (_BEAT_S / 2 if self._encoded else 0), found))
         self._encoded = now
 
@@ -152,8 +147,7 @@ class WordNamer:
 
     def _smoothed(self, look: _Look, following: _Look | None) -> tuple[str, float]:
         """Two neighbours that agree outvote a look. One alone does not, or a new posture would be named late."""
-        if look.probabilities is None:
-            return NOBODY, 0.0
+        assert look.probabilities is not None
         after = following.probabilities if following else None
         neighbours = [each for each in (self._before, after) if each is not None]
         weight = len(neighbours) / 2

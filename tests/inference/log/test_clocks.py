@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from smarthome.inference.log.alerts import RuleWatch, parse_rules
-from smarthome.inference.log.clocks import iso, possible_starts
+from smarthome.inference.log.clocks import clock_of, iso, readings
+from smarthome.inference.log.files import _camera_of
 from smarthome.inference.log.stretches import Stretch, extend
 from smarthome.preprocess.io.sources import Source
 
@@ -18,7 +19,10 @@ MADRID = ZoneInfo("Europe/Madrid")
 
 
 def starts_of(path):
-    return [iso(start, MADRID).replace(".000", "") for start in possible_starts(Source(Path(path).absolute()), MADRID)]
+    return [
+        iso(start, MADRID).replace(".000", "")
+        for start in readings(clock_of(Source(Path(path).absolute()), MADRID), MADRID)
+    ]
 
 
 @pytest.mark.parametrize(
@@ -35,6 +39,11 @@ def starts_of(path):
         "20260314-080509-081009.mp4",
         "20260314T070509Z.ts",
         "2026-03-14T02:05:09-05:00.mp4",
+        "2026-03-14/08/08-05-09.mp4",
+        "20260314/cam1/1/08-05-09_bed.mp4",
+        "2026-03-14_01_08-05-09.mp4",
+        "2026-03-14T07:05:09.123Z.mp4",
+        "2026-03-14 8.05.09 a.m..mp4",
         "PXL_20260314_070509123.mp4",
         "export 2026-12-01 10.00.00/20260314_080509.mp4",
     ],
@@ -49,6 +58,7 @@ def test_names_as_cameras_write_them(name):
         "2026-03-14.mp4",
         "20260314_0001.mp4",
         "2026-03-14/000001.mp4",
+        "2026-03-14/08/cam/05.09.mp4",
         "20261399_080509.mp4",
         "20000101_000012.mp4",
         "order-1202603140805099.mp4",
@@ -103,6 +113,7 @@ def in_a_row(*parts):
 def test_a_moments_break_does_not_restart_a_fall_but_ends_an_absence():
     assert alerts_in(in_a_row(("floor", 6), ("unknown", 2), ("floor", 60)), "floor>10s") == [10]
     assert alerts_in(in_a_row(("floor", 6), ("sitting", 4), ("floor", 11)), "floor>10s") == [20]
+    assert alerts_in(in_a_row(("floor", 6), ("not recorded", 20), ("floor", 1)), "floor>10s") == [26]
     assert alerts_in(in_a_row(("floor", 9), ("sitting", 2.5)), "floor>10s") == []
     assert alerts_in(in_a_row(("nobody", 50), ("sitting", 1), ("nobody", 50)), "nobody>1m") == []
 
@@ -113,3 +124,19 @@ def test_alerts_do_not_depend_on_how_time_is_cut_up():
     pieces, joined = in_a_row(*((str(name), 0.5) for name in names)), []
     extend(joined, pieces)
     assert alerts_in(pieces, "floor>6s") == alerts_in(joined, "floor>6s") != []
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "same"),
+    [
+        ("20260314_080000_001.mp4", "20260314_080010_002.mp4", True),
+        ("RecM01_20260314_080509_081009_6D28808.mp4", "RecM01_20260314_081009_081509_70AB12F.mp4", True),
+        ("2026/03/14/cam/23/23.55.00-23.59.59[M].dav", "2026/03/15/cam/00/00.00.00-00.05.00[R].dav", True),
+        ("in/IMG_0001.MOV", "in/IMG_0002.MOV", True),
+        ("2026-03-14/08-00-00_bed.mp4", "2026-03-14/08-00-00_hall.mp4", False),
+        ("1/20260314_080000.mp4", "2/20260314_080000.mp4", False),
+        ("ch01_20260314080000.mp4", "ch02_20260314080000.mp4", False),
+    ],
+)
+def test_which_files_are_of_one_camera(a, b, same):
+    assert (_camera_of(Path(a)) == _camera_of(Path(b))) == same

@@ -2,15 +2,16 @@ import json
 import os
 import shutil
 import sys
+from fractions import Fraction
 from itertools import pairwise
 from pathlib import Path
 
 import pytest
 
 from smarthome.inference.log import journal
-from tests.preprocess.footage import overwrite_packet
+from tests.preprocess.footage import WITH_B_FRAMES, overwrite_packet, write
 
-from .scenes import RATE, assert_story, film, log, printed_alerts, story, table
+from .scenes import RATE, assert_story, film, log, pictures, printed_alerts, story, table
 
 pytestmark = pytest.mark.usefixtures("networks")
 FALL = (("nobody", 3), ("walks", 4), ("lies", 14))
@@ -96,7 +97,7 @@ def test_a_stretch_that_cannot_be_decoded_is_not_recorded():
     source = film("broken.mp4", ("nobody", 4), ("walks", 12))
     for number in range(30, 60):
         overwrite_packet(source, number)
-    log("broken.mp4")
+    assert "broken.mp4: in part" in log("broken.mp4").stderr
     assert_story(("nobody", 4), ("walks", 2), ("not recorded", 6), ("walks", 4), within_s=1)
 
 
@@ -240,8 +241,53 @@ def test_names_stay_text_in_the_tables_and_on_the_page():
 def test_a_journal_of_a_later_release_or_a_damaged_one_is_named():
     film("a.mp4", ("nobody", 1))
     log("a.mp4")
-    (path,) = Path("log/journal").iterdir()
+    (path,) = Path("log/journal").glob("*.entry.json")
     path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 2}))
     assert "newer" in log("a.mp4", status=1).stderr
     path.write_text("{")
-    assert "delete it to log its recording again" in log("a.mp4", status=1).stderr
+    assert "delete it" in log("a.mp4", status=1).stderr
+
+
+def test_every_alert_is_printed_once_whichever_file_comes_late():
+    film("in/20260314_080010.mp4", ("walks", 1), ("lies", 8))
+    content = film("in/20260314_090000.mp4", *FALL, options={"movflags": "faststart"}).path.read_bytes()
+    Path("in/20260314_090000.mp4").write_bytes(content[: len(content) * 6 // 10])
+    assert not log("in").stdout and "cut off" in Path("log/index.html").read_text()
+    Path("in/20260314_090000.mp4").write_bytes(content)
+    film("in/20260314_080000.mp4", ("nobody", 1), ("walks", 2), ("lies", 7))
+    assert len(printed_alerts(log("in"))) == len(table("alerts")) == 2
+    assert not log("in").stdout and "cut off" not in Path("log/index.html").read_text()
+
+
+def test_a_new_recording_under_an_old_name_is_logged_beside_the_old_one():
+    film("latest.mp4", ("walks", 30))
+    log("latest.mp4")
+    film("latest.mp4", *FALL)
+    assert len(printed_alerts(log("latest.mp4"))) == 1 and len(table("recordings")) == 2
+
+
+def test_start_and_timezone_also_move_recordings_that_are_gone():
+    for hour in (8, 9):
+        film(f"in/20260314_0{hour}0000.mp4", ("nobody", hour))
+    log("in", "--timezone", "UTC")
+    Path("in/20260314_080000.mp4").unlink()
+    for options, hours in ((MADRID, ["08", "09"]), ((*MADRID, "--start", "2026-03-14T10:00"), ["10", "11"])):
+        log("in", *options)
+        assert [row["start"][11:] for row in table("recordings")] == [f"{hour}:00:00.000+01:00" for hour in hours]
+
+
+def test_odd_names_links_and_archives_do_no_harm(tmp_path):
+    film("in/a.mp4", ("nobody", 2))
+    Path("in/latest.mp4").symlink_to("a.mp4")
+    film("b.mp4", ("nobody", 3)).path.rename(os.fsdecode(b"in/caf\xe9.mp4"))
+    Path("in/old.zip").write_bytes(b"PK")
+    log("in")
+    log("in/a.mp4")
+    assert [row["recording"] for row in table("recordings")] == ["in/a.mp4", "in/caf\\udce9.mp4"]
+    assert "in/old.zip" in (page := Path("log/index.html").read_text()) and str(tmp_path) not in page
+
+
+def test_a_frame_every_ten_seconds_is_recorded_throughout():
+    write("slow.mp4", list(pictures(("walks", 4))), rate=Fraction(1, 10), tuning=WITH_B_FRAMES)
+    log("slow.mp4")
+    assert sum(seconds for name, seconds in story() if name == "not recorded") <= 10

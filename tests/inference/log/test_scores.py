@@ -43,9 +43,10 @@ def test_an_event_that_runs_through_later_files_is_scored_in_each(networks):
     figures = scored("log")
     assert (figures["labelled_s"], figures["accuracy"]) == pytest.approx((10, 1))
     assert (figures["alerts"], figures["false_alerts"]) == (1, 0)
+    assert scored("log", "--alert", "lying on the floor>10s") == figures
 
 
 def test_a_list_of_other_recordings_is_refused():
-    Path("events.csv").write_text(EVENTS)
-    clip_list("label,video", "sitting,c.mp4")
+    Path("events.csv").write_text(EVENTS.replace("day", "2026-03-14"))
+    clip_list("label,video", "sitting,c.mp4", "sitting,2026-03-15/a.mp4")
     assert "none of its recordings" in train("score", "events.csv", "--truth", "own.csv", status=1).stderr
