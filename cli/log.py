@@ -11,10 +11,10 @@ from smarthome.preprocess.io.resources import Resources
 from smarthome.preprocess.skeletons.settings import ReadingOptions
 
 from .common import PATH, SETTINGS, SingleProgram, reading_options, resource_options
-from .results import confidence_option, trust_option
+from .results import always_name_option, confidence_option, trust_option
 
 _STREAM = Path("-")
-_FOR_RUNS = ("weights", "config", "boxes", "layout", "fps", "min_confidence", "trust_code")
+_FOR_RUNS = ("weights", "config", "boxes", "layout", "fps", "min_confidence", "always_name", "trust_code")
 
 
 def _refuse_options_of_runs() -> None:
@@ -42,6 +42,7 @@ def _refuse_options_of_runs() -> None:
 @click.option("--pictures", is_flag=True, help="Keep the camera's picture at each alert, and show it on the page.")
 @click.option("--overwrite", is_flag=True, help="Replace all that the log holds.")
 @confidence_option
+@always_name_option
 @resource_options
 @reading_options("layout", "fps")
 @trust_option
@@ -56,6 +57,7 @@ def main(
     pictures: bool,
     overwrite: bool,
     min_confidence: float,
+    always_name: bool,
     resources: Resources,
     reading: ReadingOptions,
     trust_code: bool,
@@ -85,7 +87,7 @@ def main(
 
     naming: ByRun | ByWords
     if run_folder:
-        naming = ByRun(run_folder, resources, reading, min_confidence, trust_code)
+        naming = ByRun(run_folder, resources, reading, min_confidence, always_name, trust_code)
     else:
         naming = ByWords(parse_activities(activities), resources)
     rules = parse_rules(alerts, naming.activities)

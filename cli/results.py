@@ -14,6 +14,9 @@ from .fit import DeviceOptions, device_options, parse_pairs
 
 _run_argument = click.argument("folder", metavar="RUN", type=PATH)
 trust_option = click.option("--trust-code", is_flag=True, help="Run the Python file in a custom model's run folder.")
+always_name_option = click.option(
+    "--always-name", is_flag=True, help="Name even what is unlike the training clips, in place of unknown."
+)
 confidence_option = click.option(
     "--min-confidence",
     type=FiniteRange(0, 1),
@@ -27,6 +30,7 @@ confidence_option = click.option(
 @workspace_options(default=None)
 @click.option("--timeline", is_flag=True, help="Slide a classifier along untrimmed recordings, and give its mAP.")
 @confidence_option
+@always_name_option
 @device_options
 @trust_option
 @json_option
@@ -35,6 +39,7 @@ def evaluate(
     workspace: Workspace,
     timeline: bool,
     min_confidence: float,
+    always_name: bool,
     hardware: DeviceOptions,
     trust_code: bool,
     as_json: bool,
@@ -56,7 +61,7 @@ def evaluate(
     split = split_of(run, workspace.dataset, workspace.shards if moved else None)
     with process_group(hardware.device, folder.parent) as cluster:
         execution = Execution(cluster, hardware.micro_batch, workers=share_cores(cluster, workspace.jobs))
-        predictor = Predictor(run, cluster.device, trust_code)
+        predictor = Predictor(run, cluster.device, trust_code, always_name)
         figures = (
             score_sliding(predictor, split, min_confidence) if timeline else score_held_out(predictor, split, execution)
         )
@@ -73,6 +78,7 @@ def evaluate(
 @click.option("--timeline", is_flag=True, help="Treat each file as a long recording, and list its activities.")
 @click.option("--out", type=PATH, default=".", help="The folder for each timeline's CSV and picture.")
 @confidence_option
+@always_name_option
 @resource_options
 @reading_options("layout", "fps")
 @trust_option
@@ -84,6 +90,7 @@ def predict(
     timeline: bool,
     out: Path,
     min_confidence: float,
+    always_name: bool,
     resources: Resources,
     reading: ReadingOptions,
     trust_code: bool,
@@ -99,7 +106,7 @@ def predict(
     run = Run(folder).require_trained()
     timeline = timeline or run.config.spec.finds_segments
     recordings = Preparation(run.config, resources, reading).recordings(files, untrimmed=timeline)
-    predictor = Predictor(run, choose_device(resources.device), trust_code)
+    predictor = Predictor(run, choose_device(resources.device), trust_code, always_name)
     if timeline:
         from smarthome.inference.timeline import find_timeline
         from smarthome.reports.timelines import write_timeline

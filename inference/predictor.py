@@ -35,10 +35,12 @@ class Verdict(NamedTuple):
 
 
 class Predictor:
-    def __init__(self, run: Run, device: torch.device, trust_code: bool = False) -> None:
+    def __init__(self, run: Run, device: torch.device, trust_code: bool = False, always_name: bool = False) -> None:
         self.config, self.recipe, self.device = run.config, run.recipe, device
         self.network = to_device(load_network(run, trust_code), device)
-        self.familiarity = Familiarity(**tensors) if (tensors := load_familiar(run)) else None
+        tensors = None if always_name else load_familiar(run)
+        self.familiarity = Familiarity(**tensors) if tensors else None
+        self._lacks_familiarity = not (tensors or always_name or self.config.spec.finds_segments)
 
     def judge(self, clips: Iterable[Clip]) -> Iterator[Verdict]:
         """Only a few clips are held at a time."""
@@ -56,7 +58,7 @@ class Predictor:
                 yield Verdict(own_scores, is_known or empty == {True, False})
 
     def warn_if_all_is_familiar(self) -> None:
-        if not self.familiarity and not self.config.spec.finds_segments:
+        if self._lacks_familiarity:
             log.warning(
                 f"The run has no {FAMILIAR}, so it names even what it never saw. To add one, repeat: "
                 f"{self.config.origin.command}"

@@ -17,7 +17,6 @@ from .predictor import Predictor, Verdict
 from .recordings import PreparedRecording, extent_s
 
 _STEPS_PER_WINDOW = 4
-_FAMILIAR_WEIGHT = 0.1  # of a step's windows. Most of them cut an action off, and so are unlike any trimmed clip
 _BRIDGED_S = 0.5  # a shorter gap in observation is not an absence
 
 
@@ -40,18 +39,16 @@ class Slider:
         self.spans: list[tuple[float, float]] = list(zip(starts_s.tolist(), self.edges_s[self.reach :].tolist()))
 
     def events(self, name: str, verdicts: Iterable[Verdict], classes: list[str], min_confidence: float) -> list[Event]:
-        """A step is `unknown` where the windows over it are unfamiliar, and has no event where they are unsure."""
+        """Most windows cut an action off, and so are unlike any clip: a step is `unknown` only if all over it are."""
         votes = np.zeros((len(self.edges_s) - 1, len(classes)), np.float32)
-        known, everything = np.zeros(len(votes)), np.zeros(len(votes))
-        weights = np.hanning(self.reach + 2)[1:-1]  # a window speaks mostly for its middle
+        known = np.zeros(len(votes), bool)
+        weights = np.hanning(self.reach + 2)[1:-1, None]  # a window speaks mostly for its middle
         for number, (scores, is_familiar) in enumerate(verdicts):
-            under = slice(number, number + self.reach)
-            votes[under] += weights[:, None] * scores * is_familiar
-            known[under] += weights * is_familiar
-            everything[under] += weights
+            votes[number : number + self.reach] += weights * scores
+            known[number : number + self.reach] |= is_familiar
         votes /= votes.sum(1, keepdims=True).clip(1e-9)
         named = np.where(votes.max(1) >= min_confidence, votes.argmax(1), -1)
-        labels = np.where(known >= _FAMILIAR_WEIGHT * everything, named, len(classes)).tolist()
+        labels = np.where(known, named, len(classes)).tolist()
         events = []
         for label, run in groupby(range(len(labels)), key=labels.__getitem__):
             steps = list(run)

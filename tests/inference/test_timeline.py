@@ -25,7 +25,9 @@ def test_a_timeline_finds_the_activities_and_none_where_nobody_is(untrimmed, mod
     measure = "map_at_0.3" if model == "segments" else "map_at_0.1"  # a classifier knows no background
     rows = np.loadtxt(untrimmed.data / "skeleton/0291-M.txt")
     np.savetxt("long.txt", np.vstack([rows, np.zeros((300, 150)), rows]))
-    events = json.loads(train("predict", "run", "long.txt", "--timeline", "--json", "--min-confidence", 0.3).stdout)
+    # The synthetic body jumps between its actions, which no training clip shows.
+    options = ["--timeline", "--json", "--min-confidence", 0.3, "--always-name"]
+    events = json.loads(train("predict", "run", "long.txt", *options).stdout)
     empty_from, empty_to = len(rows) / 30, len(rows) / 30 + 10
     assert not [event for event in events if event["end_s"] > empty_from + 0.01 and event["start_s"] < empty_to - 0.01]
     names = {8: "drink water", 13: "hand waving", 33: "sitting down", 34: "standing up"}
@@ -38,7 +40,7 @@ def test_a_timeline_finds_the_activities_and_none_where_nobody_is(untrimmed, mod
     assert score_events([Event(**event) for event in events], truth)[measure] > 0.5
     assert len(list(csv.DictReader(Path("long.timeline.csv").read_text().splitlines()))) == len(events)
     assert cv2.imread("long.timeline.png") is not None
-    sliding = ["--timeline"] * (model != "segments")
+    sliding = ["--timeline", "--always-name"] * (model != "segments")
     figures = json.loads(train("evaluate", "run", *sliding, "--json").stdout)["test"]
     assert figures["segments"] == 24 and figures[measure] > 0.5
     if model == "segments":

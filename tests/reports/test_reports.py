@@ -84,4 +84,4 @@ def test_previews_are_sheets_or_videos_with_or_without_the_sources(sample):
     assert (full == (0, 180, 235)).all(-1).sum() > 1000  # the square
     assert len(scan(Source(Path(prep("preview", name, *sample.where, "--video").stdout.strip())))[0]) > 10
     assert "no such clip" in prep("preview", "Nothing", *sample.where, status=1).stderr
-    assert prep("info", *sample.where).stdout.count("105 clips") == 3
+    assert prep("info", *sample.where).stdout.count("105 clips") == 4

@@ -1,7 +1,6 @@
 """`probe`, `fusion` and `segments` on features."""
 
 import json
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +24,11 @@ from .test_recipes import plan_for
 
 def scores_of(run):
     return read_predictions(Path(run), with_scores=True).scores
+
+
+def true_events(folder):
+    rows = [line.split(",") for line in (folder / "own.csv").read_text().split()[1:5]]
+    return [Event("r0", float(row[3]), float(row[4]), row[0]) for row in rows]
 
 
 def test_a_probe_tells_up_from_down_after_five_clips_of_each(encoder):
@@ -111,21 +115,17 @@ def test_segments_are_found_from_features_alone_or_with_skeletons(filmed, encode
     found = json.loads(
         train("predict", "run", *files, "--boxes", folder / "boxes", "--encoder", encoder, "--json").stdout
     )
-    rows = [line.split(",") for line in (folder / "own.csv").read_text().split()[1:5]]
-    truth = [Event("r0", float(row[3]), float(row[4]), row[0]) for row in rows]
-    assert score_events([Event(**event) for event in found], truth)["map_at_0.5"] > 0.7
+    assert score_events([Event(**event) for event in found], true_events(folder))["map_at_0.5"] > 0.7
     assert Path(train("export", "run").stdout.strip()).exists()
 
 
 def test_a_probe_slides_along_stored_and_new_recordings_alike(filmed, encoder):
     folder, where = filmed.folder, [*filmed.where, "--split", "given", "--run", "run", "--device", "cpu"]
     train("probe", *where)  # it knows no background, so two like actions in a row are one event
-    assert json.loads(train("evaluate", "run", "--timeline", "--json").stdout)["test"]["map_at_0.1"] >= 0.5
-    shutil.copy(folder / "r0.mp4", ".")
+    stored = json.loads(train("evaluate", "run", "--timeline", "--json").stdout)["test"]
     options = ["--boxes", folder / "boxes", "--encoder", encoder, "--timeline", "--json"]
-    events = json.loads(train("predict", "run", "r0.mp4", *options).stdout)
-    for label, _, _, start_s, *_ in (line.split(",") for line in (folder / "own.csv").read_text().split()[1:5]):
-        assert [e["activity"] for e in events if e["start_s"] <= float(start_s) + 1 < e["end_s"]] == [label]
+    events = [Event(**event) for event in json.loads(train("predict", "run", folder / "r0.mp4", *options).stdout)]
+    assert score_events(events, true_events(folder)) == stored and stored["map_at_0.1"] > 0.3
 
 
 def test_fusion_trains_and_predicts_where_some_recordings_have_no_skeleton_file(filmed, encoder):

@@ -113,7 +113,7 @@ def outcome(plan, recipe):
     execution = Execution(Cluster(torch.device("cpu")))
     task = task_for(split, config, recipe, execution)
     if config.spec.finds_segments:
-        task.tiles = task.tiles[2:6]
+        task.tiles = task.tiles[-5:-1]
     torch.manual_seed(0)
     network = build_network(config, recipe, plan.options.user_code)
     network = Trainer(network, task, recipe, execution, seed=0).fit(lambda: None, "").eval()

@@ -17,7 +17,7 @@ from smarthome.training.runs.config import RunConfig
 from smarthome.training.runs.predictions import Predictions
 from smarthome.training.zoo.recipes import ClassifierRecipe
 
-from .familiarity import Familiarity, scores_and_features
+from .familiarity import Familiarity, augmented_features, scores_and_features
 from .metrics import score
 
 _FAMILIAR_CLIPS, _FAMILIAR_CLIPS_A_CLASS = 1000, 40
@@ -100,7 +100,9 @@ class Classification:
         batch, classes = self.execution.batch_for(self.recipe), len(self.counts)
         with full_precision():
             _, features = scores_and_features(network, self._loader("train"), chosen, batch, classes)
-        return Familiarity.learn(features, self.labels[chosen], [self.parts["train"][row].subject for row in chosen])
+            augmented = augmented_features(network, self._loader("train"), chosen, batch, classes)
+        subjects = [self.parts["train"][row].subject for row in chosen]
+        return Familiarity.learn(features, augmented, self.labels[chosen], subjects)
 
     def validate(self, network: nn.Module) -> dict[str, float]:
         if not self.parts["val"]:

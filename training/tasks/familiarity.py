@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from smarthome.training.data.loader import BatchLoader, probabilities
+from smarthome.training.data import draws
+from smarthome.training.data.loader import BatchLoader, BatchRequest, probabilities
 
 _SHRINKAGE = 0.1  # of the mean variance is added to each, as a few clips show only some of the ways in which they vary
 _DIRECTIONS = 128
@@ -41,20 +42,26 @@ class Familiarity:
         return cls(means, directions.T.contiguous(), variances.sqrt(), torch.tensor(torch.inf))
 
     @classmethod
-    def learn(cls, features: np.ndarray, labels: np.ndarray, subjects: Sequence[object]) -> "Familiarity":
-        """From training clips alone. With too few of them, nothing is unfamiliar."""
+    def learn(
+        cls, features: np.ndarray, augmented: np.ndarray, labels: np.ndarray, subjects: Sequence[object]
+    ) -> "Familiarity":
+        """From training clips alone, plain and as training saw them. With too few, nothing is unfamiliar."""
         if not features.shape[1]:
             return cls(torch.zeros(1, 0), torch.zeros(0, 0), torch.ones(1), torch.tensor(torch.inf))
         x, y = torch.from_numpy(features), torch.from_numpy(labels)
         people = list(dict.fromkeys(subjects))
         order = map(people.index, subjects) if len(people) >= _FEWEST_SUBJECTS else labels.argsort().argsort().tolist()
-        folds, distances = torch.tensor(list(order)) % _FOLDS, [torch.empty(0)]
+        folds, plain, varied = torch.tensor(list(order)) % _FOLDS, list[float](), list[float]()
         for fold in folds.unique():
-            judged = (folds == fold) & torch.isin(y, y[folds != fold])
-            if judged.any():
-                distances.append(cls._fitted(x[folds != fold], y[folds != fold]).distances(x[judged]))
-        whole, held_out = cls._fitted(x, y), torch.cat(distances)
-        return replace(whole, limit=held_out.quantile(_FAMILIAR_SHARE)) if len(held_out) >= _FEWEST_CLIPS else whole
+            if (judged := (folds == fold) & torch.isin(y, y[folds != fold])).any():
+                others = cls._fitted(x[folds != fold], y[folds != fold])
+                plain += others.distances(x[judged]).tolist()
+                varied += others.distances(torch.from_numpy(augmented)[judged]).tolist()
+        if len(plain) < _FEWEST_CLIPS:
+            return cls._fitted(x, y)
+        # Where the clips are all but alike, the first alone would reject any window that is placed a little off.
+        limit = max(np.quantile(plain, _FAMILIAR_SHARE), np.median(varied))
+        return replace(cls._fitted(x, y), limit=torch.tensor(float(limit)))
 
     def distances(self, features: Tensor) -> Tensor:
         def whitened(x: Tensor) -> Tensor:
@@ -96,3 +103,16 @@ def scores_and_features(
         scores = probabilities(network, loader, clips, batch)
     by_view = torch.cat(batches).unflatten(0, (len(clips), -1))  # (clips, views, width)
     return scores, functional.normalize(by_view.mean(1)).cpu().numpy()
+
+
+@torch.inference_mode()
+def augmented_features(
+    network: nn.Module, loader: BatchLoader, clips: np.ndarray, batch: int, classes: int
+) -> np.ndarray:
+    """Of each clip under one draw of training's augmentation."""
+    drawn = draws.for_training(loader.recipe, len(clips), np.random.default_rng(0))
+    requests = [BatchRequest(clips[at : at + batch], drawn[at : at + batch]) for at in range(0, len(clips), batch)]
+    with _noting_features(network.eval(), classes) as batches:
+        for inputs in loader.batches(requests):
+            network(*inputs)
+    return torch.cat(batches).cpu().numpy()

@@ -56,15 +56,25 @@ class ByWords:
 
 class ByRun:
     def __init__(
-        self, folder: Path, resources: Resources, reading: ReadingOptions, min_confidence: float, trust_code: bool
+        self,
+        folder: Path,
+        resources: Resources,
+        reading: ReadingOptions,
+        min_confidence: float,
+        always_name: bool,
+        trust_code: bool,
     ) -> None:
         run = Run(folder).require_trained()
         self._resources, self._min_confidence = resources, min_confidence
         self.preparation = Preparation(run.config, resources, reading)
-        self._predictor = Predictor(run, choose_device(resources.device), trust_code)
+        self._predictor = Predictor(run, choose_device(resources.device), trust_code, always_name)
         self._predictor.warn_if_all_is_familiar()
         self.activities = run.config.classes
-        self.settings: dict[str, Any] = {"run": fingerprint_of(folder / WEIGHTS), "min-confidence": min_confidence}
+        self.settings: dict[str, Any] = {
+            "run": fingerprint_of(folder / WEIGHTS),
+            "min-confidence": min_confidence,
+            "unknown": self._predictor.familiarity is not None,
+        }
         self.description = f"Activities were named by a {run.config.model} model, trained on {run.config.dataset}."
         # Files of skeletons or boxes belong to a whole recording, which is then prepared as `predict` would.
         self.reads_other_files = "skeleton" in self.preparation.needs or bool(resources.boxes)

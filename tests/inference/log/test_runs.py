@@ -26,7 +26,7 @@ def test_the_limit_keeps_new_clips_of_known_classes_and_the_distance_is_mahalano
     rng = np.random.default_rng(0)
     centres = 4 * rng.normal(size=(4, 6))
     features, labels = clusters(rng, centres[:3], 400)
-    familiarity = Familiarity.learn(features, labels, subjects)
+    familiarity = Familiarity.learn(features, features, labels, subjects)
     assert 0.95 < familiarity.knows(clusters(rng, centres[:3], 2000)[0]).mean() < 0.995
     assert familiarity.knows(clusters(rng, centres[3:], 200)[0]).mean() < 0.05
     means = np.stack([features[labels == label].mean(0) for label in range(3)])
@@ -38,7 +38,7 @@ def test_the_limit_keeps_new_clips_of_known_classes_and_the_distance_is_mahalano
 
 def test_with_too_few_clips_nothing_is_unknown():
     features, labels = clusters(np.random.default_rng(0), np.eye(2, 6), 8)
-    assert Familiarity.learn(features, labels, [None] * 8).knows(features + 100).all()
+    assert Familiarity.learn(features, features, labels, [None] * 8).knows(features + 100).all()
 
 
 def test_what_a_skeleton_run_never_saw_is_unknown_in_predictions_timelines_and_the_log():
