@@ -20,8 +20,5 @@ class Fusion(nn.Module):
         best_seen = (confidence.mean((2, 3)) * present).amax(1, keepdim=True)  # (batch, 1), over the persons
         weight = self.skeleton_weight * (best_seen / _SURE_ENOUGH).clamp(max=1)
         from_skeleton = self.litegcn(joints, confidence, present).float().log_softmax(-1)
-        paths = (
-            self.probe(features).float().reshape(len(features), -1, from_skeleton.shape[1])
-        )  # (batch, paths, classes)
-        from_features = paths.mean(1).log_softmax(-1)
+        from_features = self.probe(features).float().log_softmax(-1)
         return weight * from_skeleton + (1 - weight) * from_features

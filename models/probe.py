@@ -6,9 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-_WAVES = 3
-_LASTING = 0.3  # the weight of a feature's mean over the clip, against that of its changes
-_LINEAR_GAIN = 6.0  # over the root of the width, so that one learning rate suits both paths and any encoder
+_WAVES = 6
+_LASTING = 0.1  # the weight of a feature's mean over the clip, against that of its changes
 
 
 class Standardise(nn.Module):
@@ -39,42 +38,26 @@ class Standardise(nn.Module):
 
 
 class Probe(nn.Module):
-    """Most of a feature's value is the person and the room, which last. So it reads how each strays from its mean.
-
-    One path is linear, and learns from very few clips. The other looks for telling moments, and gains from more.
-    """
+    """Most of a feature's value is the person and the room, which last. So it reads how each strays from its mean."""
 
     waves: Tensor
 
-    def __init__(self, width: int, classes: int, *, frames: int, hidden: int = 128, dropout: float = 0.6) -> None:
+    def __init__(self, width: int, classes: int, *, frames: int, hidden: int = 128, dropout: float = 0.4) -> None:
         super().__init__()
         self.standardise, self.drop_features = Standardise(width), nn.Dropout1d(dropout)
-        # Half a cosine over the clip tells its start from its end; the faster ones tell when things happen between.
-        progress = (torch.arange(frames) + 0.5) / frames
-        waves = torch.cos(math.pi * torch.arange(1, _WAVES + 1)[:, None] * progress) * math.sqrt(2) / frames
-        self.register_buffer("waves", waves, persistent=False)  # (waves, frames)
-        self.linear_gain = _LINEAR_GAIN / math.sqrt(width)
         self.project = nn.Conv1d(width, hidden, kernel_size=1)
         self.over_time = nn.Conv1d(hidden, hidden, kernel_size=5, padding=2, groups=hidden)
-        self.drop_moments = nn.Dropout(dropout / 2)
-        self.heads = nn.ModuleList(nn.Linear(size, classes) for size in ((3 + _WAVES) * width, (2 + _WAVES) * hidden))
-        for parameter in self.heads.parameters():
-            nn.init.zeros_(parameter)
+        # Half a cosine over the clip tells its start from its end; the faster ones tell when things happen between.
+        progress = (torch.arange(frames) + 0.5) / frames
+        waves = torch.cos(math.pi * progress[:, None] * torch.arange(1, _WAVES + 1)) * math.sqrt(2) / frames
+        self.register_buffer("waves", waves, persistent=False)  # (frames, waves)
+        self.dropout, self.head = nn.Dropout(0.75 * dropout), nn.Linear((2 + _WAVES) * hidden, classes)
+        nn.init.zeros_(self.head.weight)
 
     def forward(self, features: Tensor) -> Tensor:
-        """(batch, frames, width) to logits. In training they are (batch, paths, classes), so each path learns alone."""
-        x = self.drop_features(self.standardise(features).transpose(1, 2))  # (batch, width, frames)
-        mean = x.mean(2, keepdim=True)
-        strays, lasting = x - mean, _LASTING * mean
-        extremes = torch.stack([strays.amax(2) - 1, strays.amin(2) + 1], dim=2) / 2  # each about 0 on average
-        course = torch.cat([lasting, extremes, strays @ self.waves.T], dim=2)  # (batch, width, 3 + waves)
-
-        moments = self.project(strays + lasting)  # (batch, hidden, frames)
-        moments = functional.gelu(moments + self.over_time(moments))
-        pooled = torch.cat(
-            [moments.mean(2, keepdim=True), moments.amax(2, keepdim=True), moments @ self.waves.T], dim=2
-        )
-
-        paths = (self.linear_gain * course.flatten(1), self.drop_moments(pooled.flatten(1)))
-        logits = torch.stack([head(path) for head, path in zip(self.heads, paths)], dim=1)
-        return logits if self.training else logits.mean(1)
+        """(batch, frames, width) to logits."""
+        x = self.project(self.drop_features(self.standardise(features).transpose(1, 2)))  # (batch, hidden, frames)
+        x = x - (1 - _LASTING) * x.mean(2, keepdim=True)
+        x = functional.gelu(x + self.over_time(x))
+        pooled = torch.cat([x.mean(2, keepdim=True), x.amax(2, keepdim=True), x @ self.waves], dim=2)
+        return self.head(self.dropout(pooled.flatten(1)))

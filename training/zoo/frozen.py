@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class ProbeRecipe(EmbeddingInput):
-    dropout: Share = 0.6
+    dropout: Share = 0.4
 
     def switched_off(self) -> dict[str, str]:
         return {"mirror": "skeletons or crops, as stored features cannot be mirrored"}
@@ -52,7 +52,7 @@ def _transfer(name: str, network: Any, branch: Any, recipe: FusionRecipe, output
     if outputs is None:
         raise SmarthomeError(f"the {name} run knows other classes than these clips have, so it cannot be fused")
     weights = {
-        key: value[outputs] if key.startswith(("head.", "heads.", "handed.")) else value
+        key: value[outputs] if key.startswith(("head.", "handed.")) else value
         for key, value in branch.state_dict().items()
     }
     getattr(network, name).load_state_dict(weights)

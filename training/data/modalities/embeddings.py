@@ -52,7 +52,7 @@ class Embeddings(Modality[EmbeddingInput]):
     def describe(self, settings: dict[str, Any]) -> str:
         crops = settings["crops"]
         hidden = f" with privacy {crops['privacy']}" if crops["privacy"] else ""
-        return f"of {crops['mode']} crops{hidden} by {settings['encoder']}"
+        return f"({settings['encoder']} on {crops['mode']} crops{hidden})"
 
     def note_on_export(self, settings: dict[str, Any]) -> str:
         return f"The encoder is not in it. Its input `features` is what {settings['encoder']} gives for a clip's crops."

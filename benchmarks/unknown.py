@@ -1,0 +1,52 @@
+"""`litegcn` on nine of UTD-MHAD's actions: how often it calls the other eighteen unknown, and names its own."""
+
+import json
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+
+import click
+import numpy as np
+
+from smarthome.preprocess.io.tables import format_table
+
+from .measuring import PREP, TRAIN, measure
+
+_KNOWN = range(1, 28, 3)
+
+
+def shares(run: Path, tested: dict[Path, int]) -> tuple[float, float]:
+    results = json.loads(subprocess.check_output([TRAIN, "predict", run, *tested, "--json"]))
+    said = {each["clip"]: None if "unknown" in each["flags"] else each["predicted"] for each in results}
+    pairs = [(action, said[file.name.removesuffix("_skeleton.mat")]) for file, action in tested.items()]
+    own = np.mean([name == f"a{action}" for action, name in pairs if action in _KNOWN])
+    return 100 * np.mean([name is None for action, name in pairs if action not in _KNOWN]), 100 * own
+
+
+@click.command()
+@click.argument("data", type=click.Path(exists=True, file_okay=False, path_type=Path))
+def main(data: Path) -> None:
+    """DATA is the unpacked UTD-MHAD download. Odd subjects train, and even ones test."""
+    rows, tested = [], {}
+    for file in sorted(data.resolve().rglob("*_skeleton.mat")):
+        action, subject = map(int, re.findall(r"\d+", file.name)[:2])
+        if action in _KNOWN:
+            rows.append((f"a{action}", str(file), subject, "train" if subject % 2 else "test"))
+        if subject % 2 == 0:
+            tested[file] = action
+    with tempfile.TemporaryDirectory() as folder:
+        listed, found = Path(folder, "nine.csv"), []
+        listed.write_text(format_table([("label", "skeleton", "subject", "split"), *rows]), encoding="utf-8")
+        where = ("--dataset", listed, "--shards", Path(folder, "shards"))
+        measure([PREP, "skeletons", "--rotate", *where])
+        for seed in range(3):
+            run = Path(folder, f"seed{seed}")
+            measure([TRAIN, "litegcn", "--split", "given", "--seed", seed, "--run", run, *where])
+            found.append(shares(run, tested))
+    for title, values in zip(("others called unknown", "its own named rightly"), np.transpose(found)):
+        print(f"{title}: {values.mean():.1f} ± {values.std(ddof=1):.1f}%")
+
+
+if __name__ == "__main__":
+    main()
