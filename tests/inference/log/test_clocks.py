@@ -12,8 +12,9 @@ from smarthome.inference.log.clocks import clock_of, iso, readings
 from smarthome.inference.log.files import _camera_of
 from smarthome.inference.log.stretches import Stretch, extend
 from smarthome.preprocess.io.sources import Source
+from tests.preprocess.footage import write
 
-from .scenes import film
+from .scenes import film, pictures
 
 MADRID = ZoneInfo("Europe/Madrid")
 
@@ -140,3 +141,10 @@ def test_alerts_do_not_depend_on_how_time_is_cut_up():
 )
 def test_which_files_are_of_one_camera(a, b, same):
     assert (_camera_of(Path(a)) == _camera_of(Path(b))) == same
+
+
+def test_an_hour_long_file_is_placed_by_when_it_began():
+    write("20261025_020000.mkv", list(pictures(("nobody", 1.2))), times_ms=[719_000 * n for n in range(6)])
+    written = datetime.fromisoformat("2026-10-25T02:00:01+01:00").timestamp()  # as the first 02:00 hour ends
+    os.utime("20261025_020000.mkv", (written, written))
+    assert starts_of("20261025_020000.mkv") == ["2026-10-25T02:00:00+02:00"]

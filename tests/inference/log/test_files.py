@@ -291,3 +291,23 @@ def test_a_frame_every_ten_seconds_is_recorded_throughout():
     write("slow.mp4", list(pictures(("walks", 4))), rate=Fraction(1, 10), tuning=WITH_B_FRAMES)
     log("slow.mp4")
     assert sum(seconds for name, seconds in story() if name == "not recorded") <= 10
+
+
+def test_after_a_gap_someone_is_looked_for_where_they_were(networks, monkeypatch):
+    film("in/20260314_080000.mp4", ("nobody", 1), ("walks", 3))
+    log("in")
+    monkeypatch.setattr(networks, "find", lambda frame, area: [])
+    write("in/20260314_080010.mp4", list(pictures(("walks", 3)))[-1:] * 20, rate=RATE)
+    log("in")
+    assert [name for name, _ in story()][-2:] == ["not recorded", "walks"]
+
+
+def test_the_log_goes_on_without_its_notifier(monkeypatch):
+    def closed(text, err=False):
+        if not err:
+            raise BrokenPipeError
+
+    monkeypatch.setattr("click.echo", closed)
+    film("fall.mp4", *FALL)
+    assert "Nothing reads the alerts" in log("fall.mp4").stderr
+    assert_story(*FALL)
