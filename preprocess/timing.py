@@ -57,3 +57,8 @@ def without_pauses(times_s: np.ndarray) -> np.ndarray:
     usual_s = np.quantile(steps_s, 0.5, method="lower")
     paused_s = np.where(steps_s > max(_PAUSE_S, _PAUSE_STEPS * usual_s), steps_s - usual_s, 0)
     return times_s - np.insert(paused_s.cumsum(), 0, 0)
+
+
+def evenly_within(start_s: float, end_s: float, count: int) -> np.ndarray:
+    """The middles of equal parts."""
+    return start_s + (end_s - start_s) * (np.arange(count) + 0.5) / count

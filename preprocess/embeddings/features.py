@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from smarthome.preprocess.timing import WHOLE, Span
+from smarthome.preprocess.timing import WHOLE, Span, evenly_within
 
 FEWEST_FRAMES = 8  # of a clip, however short, so that a model can see its course
 
@@ -41,8 +41,3 @@ def rows_around(times_s: np.ndarray, span: Span) -> slice:
     """All that `Features.cut` needs of a recording: the span's frames, and one more on either side."""
     start, stop = np.searchsorted(times_s, [span[0] or 0.0, np.inf if span[1] is None else span[1]]).tolist()
     return slice(max(start - 1, 0), stop + 1)
-
-
-def evenly_within(start_s: float, end_s: float, count: int) -> np.ndarray:
-    """The middles of equal parts."""
-    return start_s + (end_s - start_s) * (np.arange(count) + 0.5) / count

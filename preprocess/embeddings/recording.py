@@ -11,9 +11,9 @@ import numpy as np
 from smarthome.preprocess.crops.recording import CropRecording
 from smarthome.preprocess.crops.settings import CropSettings
 from smarthome.preprocess.detection.room import WAKING_PIXELS, stirred
-from smarthome.preprocess.timing import Span, duration_s, without_pauses
+from smarthome.preprocess.timing import Span, duration_s, evenly_within, without_pauses
 
-from .features import FEWEST_FRAMES, Features, evenly_within
+from .features import FEWEST_FRAMES, Features
 
 _FRAMES_AT_ONCE = 256  # decoded; a multiple of any encoder's group
 _STRETCH_S = 4.0  # of a long recording gets one crop, as a clip would

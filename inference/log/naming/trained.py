@@ -96,9 +96,8 @@ class RunNamer:
         if self._stirred_s < self._held[0].time_s:
             self._while_still = named[-1]
         self._named_s = end_s
-        self._held = [frame for frame in self._held[:-1] if frame.time_s >= end_s - self._window_s / 2] + self._held[
-            -1:
-        ]
+        context = [frame for frame in self._held if frame.time_s >= end_s - self._window_s / 2]
+        self._held = context or self._held[-1:]
         del self._presence[: max(0, bisect_right(self._presence, (end_s, True)) - 1)]
         return named
 

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from smarthome.preprocess.embeddings.features import Features, evenly_within
+from smarthome.preprocess.embeddings.features import Features
 from smarthome.preprocess.records import ClipInfo
 from smarthome.preprocess.shards.reader import ShardSet
+from smarthome.preprocess.timing import evenly_within
 from smarthome.training.data import draws
 from smarthome.training.data.feature_bank import FeatureBank
 from smarthome.training.data.memory import free_bytes

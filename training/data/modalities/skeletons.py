@@ -11,7 +11,7 @@ from smarthome.preprocess.records import ClipInfo
 from smarthome.preprocess.shards.reader import ShardSet
 from smarthome.preprocess.skeletons.recording import SkeletonRecording
 from smarthome.preprocess.skeletons.schema import Skeleton
-from smarthome.preprocess.timing import frames_in
+from smarthome.preprocess.timing import evenly_within, frames_in
 from smarthome.training.data import draws
 from smarthome.training.data.memory import free_bytes
 from smarthome.training.data.skeleton_bank import SkeletonBank
@@ -125,7 +125,7 @@ class _WindowSampler:
             return None, np.zeros(self.frames)
         span = (min(start_s, float(track.times_s[-1])), end_s)
         first_s, last_s = track.times_s[frames_in(track.times_s, span)][[0, -1]]
-        wanted_s = start_s + (end_s - start_s) * (np.arange(self.frames) + 0.5) / self.frames
+        wanted_s = evenly_within(start_s, end_s, self.frames)
         return track.window(span), (wanted_s - first_s) / max(last_s - first_s, 1e-6)
 
     def __call__(self, tracks: Sequence[Track], spans_s: np.ndarray, drawn: np.ndarray) -> Windowed:
