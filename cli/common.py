@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import logging
 import math
-import os
 import re
 import sys
 from collections.abc import Callable
@@ -39,7 +38,6 @@ class SingleProgram(click.Command):
     """Our own errors and the system's become a message and exit status 1."""
 
     def invoke(self, context: click.Context) -> Any:
-        os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # or a download of weights would also report usage
         handler, log = logging.StreamHandler(sys.stderr), logging.getLogger("smarthome")
         log.addHandler(handler)
         log.setLevel(logging.INFO)

@@ -3,10 +3,11 @@
 import logging
 import shlex
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, wraps
 from pathlib import Path
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
@@ -16,6 +17,9 @@ from smarthome.training.zoo.recipes import field_names
 from smarthome.training.zoo.spec import ModelSpec, UserCode
 
 from .common import PATH, Decorator, device_option, option_group, together, workspace_options
+
+if TYPE_CHECKING:
+    from smarthome.training.engine.plan import RunOptions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,91 +80,132 @@ def _options_of(spec: ModelSpec[Any]) -> list[Decorator]:
             options.append(
                 click.option(f"--{name}", type=PATH, metavar="RUN", help=f"A finished {branch.model.name} run.")
             )
+    text = "A finished run to fine-tune."
     if spec.starts_pretrained:
-        text = "The backbone's first weights.  [default: download]"
-        options.append(click.option("--init", metavar="FILE|random", help=text))
-    if "attention" in spec.pictures(spec.recipes["default"]):
-        text = "Draw the report's attention over frames of test clips, which show people. Works on a finished run too."
-        options.append(click.option("--report-frames", is_flag=True, help=text))
+        text += " Or the backbone's first weights.  [default: download]"
+    options.append(click.option("--init", metavar="RUN|FILE|random" if spec.starts_pretrained else "RUN", help=text))
     if spec.takes_user_code:
         options.append(click.argument("code", metavar="FILE.py:CLASS"))
     return options
 
 
+def run_options(spec: ModelSpec[Any], folder_help: str) -> Decorator:
+    """What training and a search share. They reach the command as `options` and `jobs`."""
+    by_name = [*_SHORTCUTS, *spec.modalities, *spec.branches]
+
+    def apply(command: Callable[..., None]) -> Any:
+        @workspace_options()
+        @click.option("--split", required=True, metavar="NAME", help="The protocol, such as cs; or loso, kfold or all.")
+        @click.option("--run", "folder", type=PATH, help=folder_help)
+        @click.option("--recipe", type=click.Choice(list(spec.recipes)), default="default")
+        @click.option(
+            "--set",
+            "overrides",
+            multiple=True,
+            metavar="KEY=VALUE",
+            callback=parse_pairs,
+            help="Change a recipe field.",
+        )
+        @click.option(
+            "--show-recipes",
+            is_flag=True,
+            is_eager=True,
+            expose_value=False,
+            callback=partial(_show_recipes, spec),
+            help="List the fields with their value in each recipe, and exit.",
+        )
+        @together(*_options_of(spec))
+        @click.option("--overwrite", is_flag=True, help="Replace what the folder holds, if it has other settings.")
+        @wraps(command)
+        def with_options(
+            workspace: Workspace,
+            split: str,
+            folder: Path | None,
+            recipe: str,
+            overrides: dict[str, str],
+            overwrite: bool,
+            init: str | None,
+            code: str | None = None,
+            **rest: Any,
+        ) -> None:
+            from smarthome.training.engine.plan import RunOptions
+
+            named = {name: value for name in by_name if (value := rest.pop(name, None)) is not None}
+            options = RunOptions(
+                model=spec.name,
+                split=split,
+                dataset=workspace.dataset,
+                shards=workspace.shards,
+                recipe=recipe,
+                overrides=overrides | {name: value for name, value in named.items() if name not in spec.branches},
+                folder=folder,
+                overwrite=overwrite,
+                init=init,
+                branch_runs={name: value for name, value in named.items() if name in spec.branches},
+                user_code=None if code is None else UserCode.parse(code),
+                command=shlex.join(["smarthome-train", *sys.argv[1:]]),
+            )
+            command(options=options, jobs=workspace.jobs, **rest)
+
+        return with_options
+
+    return apply
+
+
+def _parse_seeds(context: click.Context, parameter: click.Parameter, text: str) -> list[int]:
+    seed = click.IntRange(0, 2**32)
+    return list(dict.fromkeys(seed(each, parameter, context) for each in text.strip(", ").split(",")))
+
+
+_report_frames_option = click.option(
+    "--report-frames",
+    is_flag=True,
+    help="Draw the report's attention over frames of test clips, which show people. Works on a finished run too.",
+)
+
+
 def command_for(spec: ModelSpec[Any]) -> click.Command:
     @click.command(spec.name, help=spec.summary)
-    @workspace_options()
-    @click.option("--split", required=True, metavar="NAME", help="The protocol, such as cs.")
-    @click.option("--run", "folder", type=PATH, help="The run folder.  [default: runs/DATASET-MODEL-SPLIT]")
-    @click.option("--recipe", type=click.Choice(list(spec.recipes)), default="default")
-    @click.option(
-        "--set", "overrides", multiple=True, metavar="KEY=VALUE", callback=parse_pairs, help="Change a recipe field."
-    )
-    @click.option(
-        "--show-recipes",
-        is_flag=True,
-        is_eager=True,
-        expose_value=False,
-        callback=partial(_show_recipes, spec),
-        help="List the fields with their value in each recipe, and exit.",
-    )
-    @click.option("--seed", type=click.IntRange(0, 2**32), default=0)
-    @together(*_options_of(spec))
+    @run_options(spec, "The run folder, or the parent of several seeds.  [default: runs/DATASET-MODEL-SPLIT]")
+    @click.option("--seed", "seeds", metavar="N[,N...]", default="0", callback=_parse_seeds, help="A run for each.")
+    @together(*[_report_frames_option] * ("attention" in spec.pictures(spec.recipes["default"])))
     @device_options
     @click.option("--compile", is_flag=True, help="Use torch.compile.")
     @click.option("--tensorboard", is_flag=True, help="Also write TensorBoard logs.")
-    @click.option("--overwrite", is_flag=True, help="Replace a run that has other settings.")
     def train(
-        workspace: Workspace,
-        split: str,
-        folder: Path | None,
-        recipe: str,
-        overrides: dict[str, str],
-        seed: int,
+        options: "RunOptions",
+        jobs: int | None,
+        seeds: list[int],
         hardware: DeviceOptions,
         compile: bool,
         tensorboard: bool,
-        overwrite: bool,
-        init: str | None = None,
-        code: str | None = None,
         report_frames: bool = False,
-        **by_name: Any,  # the options that are named for a recipe field or a branch
     ) -> None:
+        from smarthome.reports.comparison.table import comparison
         from smarthome.reports.results import describe_run
         from smarthome.reports.run_report import Report
         from smarthome.training.engine.distributed import process_group
         from smarthome.training.engine.execution import Execution, share_cores
         from smarthome.training.engine.fit import fit
-        from smarthome.training.engine.plan import RunOptions, make_plan
+        from smarthome.training.engine.plan import plans_for_seeds
 
-        named = {name: value for name, value in by_name.items() if value is not None}
-        options = RunOptions(
-            model=spec.name,
-            split=split,
-            dataset=workspace.dataset,
-            shards=workspace.shards,
-            recipe=recipe,
-            overrides=overrides | {name: value for name, value in named.items() if name not in spec.branches},
-            seed=seed,
-            folder=folder,
-            init=init,
-            branch_runs={name: value for name, value in named.items() if name in spec.branches},
-            user_code=None if code is None else UserCode.parse(code),
-            command=shlex.join(["smarthome-train", *sys.argv[1:]]),
-        )
-        with process_group(hardware.device, folder.parent if folder else Path("runs")) as cluster:
+        with process_group(hardware.device, options.folder.parent if options.folder else Path("runs")) as cluster:
             if cluster.rank:
                 logging.getLogger("smarthome").setLevel(logging.ERROR)
             execution = Execution(
                 cluster,
                 micro_batch=hardware.micro_batch,
-                workers=share_cores(cluster, workspace.jobs),
+                workers=share_cores(cluster, jobs),
                 compile=compile,
                 tensorboard=tensorboard,
             )
-            finished = fit(make_plan(options), execution, overwrite, Report(with_frames=report_frames))
-            if cluster.rank == 0:
-                for run, caveats in finished:
+            folders = []
+            for plan in plans_for_seeds(options, seeds):
+                finished = fit(plan, execution, Report(with_frames=report_frames))
+                folders.append(plan.folder)
+                for run, caveats in finished if cluster.rank == 0 else ():
                     click.echo(describe_run(run, run.metrics | {"caveats": caveats}))
+            if len(seeds) > 1 and cluster.rank == 0:
+                click.echo(f"\n{comparison(folders, 'text', with_notes=False)}")
 
     return train

@@ -85,7 +85,7 @@ def preview(
     out: Path,
 ) -> None:
     """Draw what preparation did to some clips."""
-    from smarthome.reports.preview import Previewer
+    from smarthome.reports.previews.sheets import Previewer
 
     previewer = Previewer(workspace.dataset, workspace.data, workspace.shards, skeleton_set, crop_set)
     chosen = list(clips) or previewer.choose(count, flagged)

@@ -1,6 +1,7 @@
 """The commands of smarthome-train that work on finished runs."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 from click.core import ParameterSource
@@ -8,11 +9,25 @@ from click.core import ParameterSource
 from smarthome.preprocess.io.resources import Resources
 from smarthome.preprocess.skeletons.settings import ReadingOptions
 from smarthome.preprocess.stages.workspace import Workspace
+from smarthome.training.zoo import MODELS
 
-from .common import PATH, FiniteRange, echo_json, json_option, reading_options, resource_options, workspace_options
+from .common import (
+    PATH,
+    FiniteRange,
+    echo_json,
+    json_option,
+    reading_options,
+    resource_options,
+    together,
+    workspace_options,
+)
 from .fit import DeviceOptions, device_options, parse_pairs
 
-_run_argument = click.argument("folder", metavar="RUN", type=PATH)
+if TYPE_CHECKING:
+    from smarthome.training.runs.folder import Run
+
+_SETS = dict.fromkeys(name for spec in MODELS.values() for name in spec.modalities)
+run_argument = click.argument("folder", metavar="RUN", type=PATH)
 trust_option = click.option("--trust-code", is_flag=True, help="Run the Python file in a custom model's run folder.")
 always_name_option = click.option(
     "--always-name", is_flag=True, help="Name even what is unlike the training clips, in place of unknown."
@@ -25,9 +40,26 @@ confidence_option = click.option(
 )
 
 
+def shards_if_moved(run: "Run", workspace: Workspace) -> Path | None:
+    """None where the run's sets are to be looked for where it found them."""
+    is_named = click.get_current_context().get_parameter_source("shards") != ParameterSource.DEFAULT
+    return workspace.shards if is_named or not Path(run.config.origin.shards).exists() else None
+
+
 @click.command()
-@_run_argument
+@run_argument
 @workspace_options(default=None)
+@click.option("--split", metavar="NAME", help="Score the held-out clips of this protocol of --dataset, or all of them.")
+@click.option(
+    "--map",
+    "renamed",
+    multiple=True,
+    metavar="THEIRS=OURS",
+    callback=parse_pairs,
+    help="With --split: the run's class for one of the dataset's labels. THEIRS= leaves it out.",
+)
+@together(*(click.option(f"--{name}", metavar="SET", help=f"With --split: the {name} set.") for name in _SETS))
+@click.option("--out", type=PATH, metavar="CSV", help="Write the predictions there.")
 @click.option("--timeline", is_flag=True, help="Slide a classifier along untrimmed recordings, and give its mAP.")
 @confidence_option
 @always_name_option
@@ -37,42 +69,49 @@ confidence_option = click.option(
 def evaluate(
     folder: Path,
     workspace: Workspace,
+    split: str | None,
+    renamed: dict[str, str],
+    out: Path | None,
     timeline: bool,
     min_confidence: float,
     always_name: bool,
     hardware: DeviceOptions,
     trust_code: bool,
     as_json: bool,
+    **set_names: str | None,
 ) -> None:
-    """Score a run's weights again on its held-out clips. The data is looked for where the run found it."""
-    from smarthome.inference.evaluation import require_slidable, score_held_out, score_sliding
-    from smarthome.inference.predictor import Predictor
+    """Score a run's weights again on its held-out clips or, with --split, on other data."""
+    from smarthome.inference.evaluation import Scorer, other_data, own_data
+    from smarthome.preprocess.io.atomic import write_bytes
     from smarthome.reports.results import describe_run
     from smarthome.training.engine.distributed import process_group
     from smarthome.training.engine.execution import Execution, share_cores
-    from smarthome.training.runs.folder import Run
-    from smarthome.training.tasks.evaluation import split_of
+    from smarthome.training.runs.folder import OWN_FILES, Run
 
-    run = Run(folder).require_trained()
-    if timeline:
-        require_slidable(run.config)
-    shards_named = click.get_current_context().get_parameter_source("shards") != ParameterSource.DEFAULT
-    moved = shards_named or not Path(run.config.origin.shards).exists()
-    split = split_of(run, workspace.dataset, workspace.shards if moved else None)
+    if not split and (renamed or any(set_names.values())):
+        raise click.UsageError("--map and the options that name a set need --split")
+    run = Run(folder)
+    if out and out.resolve() in [(folder / name).resolve() for name in OWN_FILES]:
+        raise click.UsageError(f"--out {out} is one of the run's own files")
+    shards = shards_if_moved(run, workspace)
+    if split:
+        where = workspace.shards if workspace.dataset else shards
+        data = other_data(run, workspace.dataset, where, split, set_names, renamed)
+    else:
+        data = own_data(run, workspace.dataset, shards)
     with process_group(hardware.device, folder.parent) as cluster:
         execution = Execution(cluster, hardware.micro_batch, workers=share_cores(cluster, workspace.jobs))
-        predictor = Predictor(run, cluster.device, trust_code, always_name)
-        figures = (
-            score_sliding(predictor, split, min_confidence) if timeline else score_held_out(predictor, split, execution)
-        )
+        figures, table = Scorer(execution, trust_code, always_name, min_confidence if timeline else None)(run, data)
+    if cluster.rank == 0 and out:
+        write_bytes(out, table.encode())
     if cluster.rank == 0 and as_json:
         echo_json(figures)
     elif cluster.rank == 0:
-        click.echo(describe_run(run, figures))
+        click.echo(describe_run(run, figures, data.config))
 
 
 @click.command()
-@_run_argument
+@run_argument
 @click.argument("files", metavar="FILE...", nargs=-1, required=True, type=PATH)
 @click.option("--top", type=click.IntRange(1), default=3, help="Classes to print for each clip.")
 @click.option("--timeline", is_flag=True, help="Treat each file as a long recording, and list its activities.")
@@ -135,19 +174,7 @@ def predict(
 
 
 @click.command()
-@click.argument("folders", metavar="RUN...", nargs=-1, required=True, type=PATH)
-@click.option("--format", "style", type=click.Choice(["text", "markdown", "csv"]), default="text")
-@click.option("--cost", is_flag=True, help="Add parameters, FLOPs and training time.")
-def compare(folders: tuple[Path, ...], style: str, cost: bool) -> None:
-    """One table of runs. Those that differ only in their seed share a row, as mean and standard deviation."""
-    from smarthome.reports.comparison import comparison
-    from smarthome.training.runs.folder import Run
-
-    click.echo(comparison([Run(folder) for folder in folders], style, cost))
-
-
-@click.command()
-@_run_argument
+@run_argument
 @click.option("--out", type=PATH, help="[default: RUN/model.onnx]")
 @trust_option
 def export(folder: Path, out: Path | None, trust_code: bool) -> None:
@@ -163,6 +190,7 @@ def export(folder: Path, out: Path | None, trust_code: bool) -> None:
 @click.command()
 @click.argument("files", metavar="CSV...", nargs=-1, required=True, type=PATH)
 @click.option("--fuse", is_flag=True, help="Average the files' probabilities, and score the result.")
+@click.option("--out", type=PATH, metavar="DIR", help="With --fuse and run folders: save the fusion, for compare.")
 @click.option("--truth", type=PATH, metavar="LIST", help="A clip list of true segments, to score an events file by.")
 @click.option(
     "--map",
@@ -179,6 +207,7 @@ def export(folder: Path, out: Path | None, trust_code: bool) -> None:
 def score(
     files: tuple[Path, ...],
     fuse: bool,
+    out: Path | None,
     truth: Path | None,
     renamed: dict[str, str],
     alerts: tuple[str, ...],
@@ -188,6 +217,8 @@ def score(
 
     With --truth, score a log's folder or a CSV of events, second by second.
     """
+    if out and not fuse:
+        raise click.UsageError("--out needs --fuse")
     if truth and (fuse or len(files) > 1):
         raise click.UsageError("--truth scores one events file")
     if truth:
@@ -195,7 +226,7 @@ def score(
     elif renamed or alerts:
         raise click.UsageError("--map and --alert need --truth")
     else:
-        _score_predictions(files, fuse, as_json)
+        _score_predictions(files, fuse, out, as_json)
 
 
 def _score_events(events: Path, truth: Path, renamed: dict[str, str], alerts: tuple[str, ...], as_json: bool) -> None:
@@ -209,15 +240,17 @@ def _score_events(events: Path, truth: Path, renamed: dict[str, str], alerts: tu
         click.echo(describe_event_scores(figures))
 
 
-def _score_predictions(files: tuple[Path, ...], fuse: bool, as_json: bool) -> None:
+def _score_predictions(files: tuple[Path, ...], fuse: bool, out: Path | None, as_json: bool) -> None:
     from smarthome.reports.results import describe_figures
-    from smarthome.training.runs import predictions
+    from smarthome.training.runs.predictions import read_predictions
     from smarthome.training.tasks import metrics
+    from smarthome.training.tasks.fusing import fuse_and_score
 
-    read = [(str(file), predictions.read_predictions(file, with_scores=fuse)) for file in files]
     if fuse:
-        read = [("fused", predictions.fuse([found for _, found in read]))]
-    scored = [(name, metrics.score(found.labels, found.predicted)) for name, found in read]
+        scored = list(fuse_and_score(files, out))
+    else:
+        read = [(str(file), read_predictions(file)) for file in files]
+        scored = [(name, metrics.score(found.labels, found.predicted)) for name, found in read]
     if as_json:
         echo_json(scored[0][1] if len(scored) == 1 else [{"file": name, **figures} for name, figures in scored])
     else:

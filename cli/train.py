@@ -6,13 +6,15 @@ from smarthome.training.zoo import MODELS
 
 from .common import SETTINGS, Program
 from .fit import command_for
-from .results import compare, evaluate, export, predict, score
+from .paper import compare, figures, mistakes
+from .results import evaluate, export, predict, score
+from .search import search
 
 
 @click.group(
     cls=Program,
     context_settings=SETTINGS,
-    commands=[*map(command_for, MODELS.values()), evaluate, predict, compare, export, score],
+    commands=[*map(command_for, MODELS.values()), search, evaluate, predict, compare, figures, mistakes, export, score],
 )
 @click.version_option(package_name="smarthome-har")
 def main() -> None:

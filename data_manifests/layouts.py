@@ -16,6 +16,10 @@ class Layout(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         """The joints whose mean is the named point."""
         return [self.joints.index(joint) for joint in self.midpoints.get(name, (name,))]
 
+    def lacks(self, other: "Layout") -> list[str]:
+        """The other's joints that this one has neither as a joint nor as a midpoint."""
+        return [name for name in other.joints if name not in self.joints and name not in self.midpoints]
+
     @property
     def nodes(self) -> tuple[str, ...]:
         """The body graph's nodes: every joint, then the midpoints that hold the body together."""

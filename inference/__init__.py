@@ -1,1 +1,19 @@
-"""A finished run, applied to new recordings."""
+"""A finished run, applied to new recordings. `load` is the way in from Python."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from smarthome.training.tasks.events import Event
+
+    from .model import Model, load
+    from .predictor import Prediction
+
+__all__ = ["Event", "Model", "Prediction", "load"]
+
+
+def __getattr__(name: str) -> Any:
+    """On demand, as they need torch."""
+    if name not in __all__:
+        raise AttributeError(name)
+    return getattr(importlib.import_module(".model", __name__), name)

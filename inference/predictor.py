@@ -14,6 +14,7 @@ from smarthome.training.data.modalities import modality_named
 from smarthome.training.data.modalities.base import ClipsInMemory
 from smarthome.training.engine.execution import full_precision, to_device
 from smarthome.training.runs.checkpoints import load_familiar, load_network
+from smarthome.training.runs.config import RunConfig
 from smarthome.training.runs.folder import FAMILIAR, Run
 from smarthome.training.tasks.events import NOBODY, UNKNOWN
 from smarthome.training.tasks.familiarity import Familiarity, scores_and_features
@@ -35,8 +36,16 @@ class Verdict(NamedTuple):
 
 
 class Predictor:
-    def __init__(self, run: Run, device: torch.device, trust_code: bool = False, always_name: bool = False) -> None:
-        self.config, self.recipe, self.device = run.config, run.recipe, device
+    def __init__(
+        self,
+        run: Run,
+        device: torch.device,
+        trust_code: bool = False,
+        always_name: bool = False,
+        config: RunConfig | None = None,
+    ) -> None:
+        """`config` is the run's as it stands for other data."""
+        self.config, self.recipe, self.device = config or run.config, run.recipe, device
         self.network = to_device(load_network(run, trust_code), device)
         tensors = None if always_name else load_familiar(run)
         self.familiarity = Familiarity(**tensors) if tensors else None

@@ -52,13 +52,16 @@ class TwoStreamAGCN(nn.Module):
         widths: Sequence[int],
         kernel: int = 9,
         dropout: float = 0.0,
+        coordinates: int = 3,
         published_start: bool = False,
         sum_streams: bool = False,
     ) -> None:
         super().__init__()
         self.register_buffer("nodes", torch.stack([body.node_weights(), body.bone_weights()]), persistent=False)
         self.encoders = nn.ModuleList(
-            GraphEncoder(body, features=3, widths=widths, kernel=kernel, spatial=_AdaptiveConvolution, confident=False)
+            GraphEncoder(
+                body, features=coordinates, widths=widths, kernel=kernel, spatial=_AdaptiveConvolution, confident=False
+            )
             for _ in range(2)
         )
         self.heads = nn.ModuleList(nn.Sequential(nn.Dropout(dropout), nn.Linear(widths[-1], classes)) for _ in range(2))

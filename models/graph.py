@@ -90,6 +90,12 @@ def velocity(values: Tensor) -> Tensor:
     return torch.cat([values[:, 1:], values[:, -1:]], 1) - values
 
 
+def within_unit_cube(points: Tensor) -> Tensor:
+    """(n, frames, joints, 3), with each clip stretched to run from -1 to 1 along each axis."""
+    low, high = points.amin((1, 2), keepdim=True), points.amax((1, 2), keepdim=True)
+    return (2 * points - low - high) / (high - low + 1e-3)
+
+
 class JointNorm(torch.nn.Module):
     """Standardises each feature of each node: (n, frames, nodes, features) to (n, features, frames, nodes)."""
 

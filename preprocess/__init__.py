@@ -1,7 +1,11 @@
 """From raw datasets to shards. `open_shards` reads what was prepared."""
 
+import os
+
 from smarthome.data_manifests import SmarthomeError
 
 from .stages.sets import open_shards
 
 __all__ = ["SmarthomeError", "open_shards"]
+
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # or a download of weights would also report usage

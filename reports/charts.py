@@ -1,12 +1,15 @@
-"""Small matplotlib charts, as PNG."""
+"""Small matplotlib charts. Make and save them within `chart_style`."""
 
 import io
+import textwrap
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import matplotlib
+import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.image import imread
 
 _STYLE = {
     "text.parse_math": False,  # a label with dollar signs is text
@@ -16,7 +19,10 @@ _STYLE = {
     "axes.axisbelow": True,
     "grid.alpha": 0.25,
     "font.size": 10,
+    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
 }
+_BLUE = "#1f6fc4"
+_MOST_IN_A_LEGEND = 8
 
 
 @contextmanager
@@ -32,13 +38,60 @@ def as_png(figure: Figure, metadata: dict[str, str] | None = None) -> bytes:
     return content.getvalue()
 
 
-def line_chart(x: Sequence[float], lines: Mapping[str, Sequence[float]], x_title: str, y_title: str) -> bytes:
-    with chart_style():
-        figure = Figure((4.8, 3), layout="constrained")
-        axes = figure.subplots()
-        for name, y in lines.items():
-            axes.plot(x, y, label=name, marker="o" if len(x) < 20 else None, markersize=3)
-        axes.set(xlabel=x_title, ylabel=y_title)
-        axes.locator_params(axis="x", integer=True)
+def as_pdf(figure: Figure) -> bytes:
+    content = io.BytesIO()
+    figure.savefig(content, format="pdf", bbox_inches="tight", metadata={"CreationDate": None})
+    return content.getvalue()
+
+
+def curve_chart(lines: Mapping[str, Sequence[float]], title: str) -> Figure:
+    """Each line has a value for each epoch."""
+    figure = Figure((4.8, 3), layout="constrained")
+    axes = figure.subplots()
+    for name, values in lines.items():
+        axes.plot(range(1, len(values) + 1), values, label=name, marker="o" if len(values) < 20 else None, markersize=3)
+    axes.set(xlabel="epoch", ylabel=title)
+    axes.locator_params(axis="x", integer=True)
+    if len(lines) <= _MOST_IN_A_LEGEND:
         axes.legend(frameon=False)
-        return as_png(figure)
+    return figure
+
+
+def bar_chart(
+    shares: Mapping[str, float], names_title: str, title: str, intervals: Sequence[tuple[float, float]] = ()
+) -> Figure:
+    figure = Figure((3.6, 0.6 + 0.22 * len(shares)))
+    axes, percents = figure.subplots(), 100 * np.array(list(shares.values()))
+    errors = np.abs(100 * np.array(intervals).T - percents) if intervals else None
+    axes.barh(range(len(shares)), percents, xerr=errors, color=_BLUE, error_kw={"linewidth": 0.8})
+    axes.set_yticks(range(len(shares)), list(shares))
+    axes.set(xlabel=title, ylabel=names_title, xlim=(0, 100), ylim=(len(shares) - 0.4, -0.6))
+    axes.grid(False, axis="y")
+    return figure
+
+
+def matrix_chart(rows: Mapping[str, Sequence[int]], columns: Sequence[str]) -> Figure:
+    """Counts, coloured by their share of the row."""
+    counts = np.array(list(rows.values()))
+    shares = counts / counts.sum(1, keepdims=True)
+    figure = Figure((1 + 0.32 * len(columns), 1 + 0.32 * len(rows)))
+    axes = figure.subplots()
+    axes.pcolormesh(shares, cmap="Blues", vmin=0, vmax=1)
+    for row, column in np.argwhere(counts).tolist():
+        colour = "white" if shares[row, column] > 0.55 else "black"
+        axes.text(column + 0.5, row + 0.5, counts[row, column], ha="center", va="center", color=colour, size=7)
+    axes.set_xticks(np.arange(len(columns)) + 0.5, columns, rotation=90)
+    axes.set_yticks(np.arange(len(rows)) + 0.5, list(rows))
+    axes.set(xlabel="predicted", ylabel="true", aspect="equal", ylim=(len(rows), 0))
+    axes.grid(False)
+    return figure
+
+
+def picture_chart(pngs: Mapping[str, bytes]) -> Figure:
+    """One above the other, each over its caption."""
+    figure = Figure((7, 1.6 * len(pngs)), layout="constrained")
+    for axes, (caption, png) in zip(figure.subplots(len(pngs), squeeze=False)[:, 0], pngs.items()):
+        axes.imshow(imread(io.BytesIO(png)), interpolation="none")
+        axes.set_xlabel(textwrap.fill(caption, 120), size=7)
+        axes.set(xticks=[], yticks=[], frame_on=False)
+    return figure

@@ -1,7 +1,9 @@
 """Drawing on RGB images."""
 
 import cv2
+import matplotlib
 import numpy as np
+from PIL import Image, ImageDraw, ImageFont
 
 from smarthome.data_manifests import Layout
 from smarthome.preprocess.crops.privacy import draw_body
@@ -9,14 +11,16 @@ from smarthome.preprocess.skeletons.schema import landmark
 
 PAPER = 245
 _PANEL_M = 2.4
+_FONT = ImageFont.truetype(f"{matplotlib.get_data_path()}/fonts/ttf/DejaVuSans.ttf", 13)  # OpenCV's has only ASCII
 
 
 def text_strip(width: int, pieces: list[tuple[str, tuple[int, int, int]]], height: int = 22) -> np.ndarray:
-    strip, x = np.full((height, width, 3), 255, np.uint8), 4
+    strip, x = Image.new("RGB", (width, height), "white"), 4.0
     for text, colour in pieces:
-        cv2.putText(strip, text, (x, height - 7), cv2.FONT_HERSHEY_SIMPLEX, 0.45, colour, 1, cv2.LINE_AA)
-        x += cv2.getTextSize(text, cv2.FONT_HERSHEY_SIMPLEX, 0.45, 1)[0][0] + 14
-    return strip
+        line = " ".join(text.split())
+        ImageDraw.Draw(strip).text((x, height - 6), line, colour, _FONT, anchor="ls")
+        x += _FONT.getlength(line) + 14
+    return np.array(strip)
 
 
 def captioned(image: np.ndarray, text: str) -> np.ndarray:

@@ -1,13 +1,19 @@
 """A run's figures and a model's recipes, in words."""
 
-from typing import Any
+import os
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from smarthome.training.data.modalities import modality_named
 from smarthome.training.runs.config import RunConfig
-from smarthome.training.runs.folder import Run
+from smarthome.training.runs.folder import FOLD, SEED, Run
 from smarthome.training.zoo.spec import ModelSpec
 
 from .summaries import aligned
+
+if TYPE_CHECKING:
+    from smarthome.training.engine.search import Search
 
 PART_TITLES = {"val": "validation", "test": "test", "test_without_duplicates": "test without duplicates"}
 
@@ -19,7 +25,9 @@ def describe_figures(figures: dict[str, Any]) -> str:
             f"mAP {by_overlap}; by video {figures['map_by_video_at_0.5']:.3f} at 0.5 ({figures['segments']:,} segments)"
         )
     accuracy, per_class = figures["accuracy"], figures["mean_per_class_accuracy"]
-    return f"accuracy {accuracy:.1%}, mean per-class accuracy {per_class:.1%} ({figures['clips']:,} clips)"
+    text = f"accuracy {accuracy:.1%}, mean per-class accuracy {per_class:.1%} ({figures['clips']:,} clips)"
+    without = figures.get("test_without_duplicates")
+    return f"{text}\n  without duplicates: {describe_figures(without)}" if without else text
 
 
 def describe_event_scores(figures: dict[str, Any]) -> str:
@@ -36,12 +44,17 @@ def describe_event_scores(figures: dict[str, Any]) -> str:
 
 
 def describe_model(config: RunConfig) -> str:
-    if config.custom_class:
-        return f"{config.model} ({config.custom_class})"
+    details = [config.custom_class] * bool(config.custom_class)
     if backbone := config.spec.backbone(config.spec.stored_recipe(config.recipe)):
-        start = " from random weights" if config.init == "random" else ""
-        return f"{config.model} ({backbone} backbone{start})"
-    return config.model
+        details.append(f"{backbone} backbone" + " from random weights" * (config.init == "random"))
+    details += ["fine-tuned"] * bool(config.started_from)
+    return f"{config.model} ({', '.join(details)})" if details else config.model
+
+
+def name_of(folder: Path) -> str:
+    """That of a seed's or a fold's folder says too little without its parent's."""
+    folder = Path(os.path.normpath(folder.absolute()))
+    return f"{folder.parent.name}-{folder.name}" if re.fullmatch(rf"({SEED}|{FOLD})\d+", folder.name) else folder.name
 
 
 def describe_data(config: RunConfig) -> str:
@@ -52,22 +65,37 @@ def describe_data(config: RunConfig) -> str:
     return ", ".join([f"{config.dataset} {config.split}", *sets])
 
 
-def describe_run(run: Run, metrics: dict[str, Any]) -> str:
-    config = run.config
+def describe_run(run: Run, metrics: dict[str, Any], config: RunConfig | None = None) -> str:
+    """`config` is the run's as it stands for other data."""
+    config = config or run.config
     lines = [f"{title}: {describe_figures(metrics[part])}" for part, title in PART_TITLES.items() if part in metrics]
+    if config.folds and (interval := metrics["test"].get("accuracy_interval")):
+        over = "subjects" if "subjects" in metrics["test"] else "clips"
+        lines.append(
+            f"pooled over {len(config.folds)} folds; 95% interval over {over}: {interval[0]:.1%} to {interval[1]:.1%}"
+        )
     heading = f"{run.folder}: {describe_model(config)}, {config.recipe_name} recipe, on {describe_data(config)}"
     return "\n  ".join([heading, *(lines or ["no clips are held out"]), *metrics["caveats"]])
+
+
+def describe_search(search: "Search") -> str:
+    best, first = search.best, search.trials[0]
+    verdict = (
+        f"The best is trial {search.trials.index(best) + 1}, with {best.figure:.1%} on {search.clips:,} "
+        f"validation clips, against the recipe's {first.figure:.1%}. That is optimistic, so try it on other seeds:"
+    )
+    return "\n".join([aligned(search.rows()), verdict if best.values else "No trial beat the recipe:"])
 
 
 def describe_recipes(spec: ModelSpec[Any]) -> str:
     """A row for each field and a column for each recipe, with values as `--set` takes them."""
     recipes = [vars(recipe) for recipe in spec.recipes.values()]
     fields = [field for field in recipes[0] if field not in spec.left_to_branches]
-    rows = [[field, *(_as_typed(recipe[field]) for recipe in recipes)] for field in fields]
+    rows = [[field, *(as_typed(recipe[field]) for recipe in recipes)] for field in fields]
     return aligned([["field", *spec.recipes], *rows])
 
 
-def _as_typed(value: object) -> str:
-    if isinstance(value, tuple):
+def as_typed(value: object) -> str:
+    if isinstance(value, tuple | list):
         return ",".join(map(str, value)) or "[]"
     return str(value).lower() if isinstance(value, bool) else str(value)

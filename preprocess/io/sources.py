@@ -1,5 +1,6 @@
 """Input files, loose or in a zip, folders of frames and series of files: finding, reading and fingerprinting them."""
 
+import io
 import os
 import re
 import zipfile
@@ -7,7 +8,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import IO
@@ -110,6 +111,26 @@ class Source:
 
     def _archive(self) -> zipfile.ZipFile:
         return _open_zip(self.path, self.path.stat().st_mtime_ns, os.getpid())
+
+
+@dataclass(frozen=True, slots=True)
+class HeldFile(Source):
+    """Bytes in memory, which are read as a file's would be. Its path only names it in messages."""
+
+    content: bytes = field(default=b"", repr=False)
+
+    @property
+    def is_folder(self) -> bool:
+        return False
+
+    def exists(self) -> bool:
+        return True
+
+    def stamp(self) -> tuple[int, int]:
+        return len(self.content), 0
+
+    def open(self) -> IO[bytes]:
+        return io.BytesIO(self.content)
 
 
 @lru_cache(maxsize=8)

@@ -90,3 +90,8 @@ def format_table(rows: Iterable[Iterable[object]]) -> str:
         splits = any(mark in cell for cell in cells if isinstance(cell, str) for mark in ";\t\r")
         writers[csv.QUOTE_NONNUMERIC if splits else csv.QUOTE_MINIMAL].writerow(cells)
     return text.getvalue()
+
+
+def parse_own_table(text: str) -> list[list[str]]:
+    """The reverse of `format_table`, with its numbers as text."""
+    return [list(map(from_text, row)) for row in csv.reader(io.StringIO(text, newline=""))]

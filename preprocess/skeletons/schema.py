@@ -113,15 +113,21 @@ def landmark(joints: np.ndarray, layout: Layout, name: str) -> np.ndarray:
     return reduce(np.add, (joints[..., index, :] for index in indices)) / len(indices)
 
 
-def map_joints(skeleton: Skeleton, source: Layout, target: Layout) -> Skeleton:
-    """The same bodies with another layout's joints, matched by name."""
-    if missing := [name for name in target.joints if name not in source.joints and name not in source.midpoints]:
+def map_joints(skeleton: Skeleton, source: Layout, target: Layout, fill: bool = False) -> Skeleton:
+    """The same bodies with another layout's joints, matched by name.
+
+    With `fill`, a joint that the source lacks lies on the nearest one towards the pelvis that it has.
+    """
+    if (missing := source.lacks(target)) and not fill:
         raise SmarthomeError(f"its layout has nothing to map to {', '.join(missing)}")
+
+    def stand_in(name: str) -> str:
+        return name if name in source.joints or name in source.midpoints else stand_in(target.parents[name])
 
     def mapped(array: np.ndarray) -> np.ndarray:
         result = np.empty((*array.shape[:2], len(target.joints), array.shape[3]), array.dtype)
         for joint, name in enumerate(target.joints):
-            result[:, :, joint] = landmark(array, source, name)
+            result[:, :, joint] = landmark(array, source, stand_in(name))
         return result
 
     return replace(

@@ -24,7 +24,7 @@ from smarthome.preprocess.shards.storage import Stored
 from smarthome.preprocess.shards.writer import ShardWriter
 from smarthome.preprocess.skeletons.clock import OTHER_LENGTH, Clock
 from smarthome.preprocess.skeletons.plausibility import ADVICE
-from smarthome.preprocess.skeletons.readers import ASSUMED_FPS, formats_of, layout_of
+from smarthome.preprocess.skeletons.readers import ASSUMED_FPS, FORMATS, formats_of, layout_of
 from smarthome.preprocess.skeletons.readers.poses import nobody
 from smarthome.preprocess.skeletons.recording import SkeletonRecording
 from smarthome.preprocess.skeletons.schema import Skeleton, map_joints
@@ -101,6 +101,7 @@ class SkeletonStage(Stage[SkeletonSettings, SkeletonRecording]):
     revision = 1
 
     clock_for_new_files: Clock | None = None  # None: the files are the set's own
+    trained_format: str = ""  # for new files: an array that holds its joints is taken to be in its space too
 
     @classmethod
     def for_catalog(cls, catalog: Catalog, view: str | None = None, map_to: str | None = None) -> Self:
@@ -136,7 +137,7 @@ class SkeletonStage(Stage[SkeletonSettings, SkeletonRecording]):
             format="",  # told from each file
             file_layout=reading.layout or settings.file_layout,
         )
-        return cls(for_new_files, resources, Clock.for_new_files(settings, reading.fps))
+        return cls(for_new_files, resources, Clock.for_new_files(settings, reading.fps), settings.format)
 
     @classmethod
     def require_current(cls, clips: ShardSet[Any]) -> None:
@@ -195,6 +196,8 @@ class SkeletonStage(Stage[SkeletonSettings, SkeletonRecording]):
                 raise SmarthomeError(f"has {found} joints, but the layout {file_layout} has {expected}; see --layout")
             if file_layout != settings.layout:
                 skeleton = map_joints(skeleton, LAYOUTS[file_layout], LAYOUTS[settings.layout])
+        if not format.layout and (trained := FORMATS.get(self.trained_format)) and trained.layout == file_layout:
+            format = trained
         return SkeletonRecording(source, settings, skeleton, centre=not format.body_centred, file_flags=flags)
 
     def job_for(self, recording: Recording) -> Job:

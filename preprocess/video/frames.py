@@ -9,7 +9,7 @@ import numpy as np
 from av.video.plane import VideoPlane
 from av.video.reformatter import VideoReformatter
 
-from smarthome.preprocess.io.sources import Source
+from smarthome.preprocess.io.sources import HeldFile
 
 from .hdr import is_hdr, tone_mapped
 
@@ -145,14 +145,10 @@ class Frame:
 
 
 @dataclass(frozen=True, slots=True)
-class HeldVideo(Source):
+class HeldVideo(HeldFile):
     """Frames in memory, which every stage reads as it would a file. Its path only names it in messages."""
 
     frames: tuple[Frame, ...] = field(default=(), repr=False, compare=False)  # numbered and timed from 0
-
-    @property
-    def is_folder(self) -> bool:
-        return False
 
 
 @cache

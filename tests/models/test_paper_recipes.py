@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional
+from torch.utils.flop_counter import FlopCounterMode
 
 from smarthome.training.data.loader import example_inputs
 from smarthome.training.engine.optimizers import learning_rate, make_optimizer
@@ -124,3 +125,16 @@ def test_a_run_stored_without_these_fields_keeps_its_architecture(model, before)
     spec = MODELS[model]
     stored = {key: value for key, value in asdict(spec.recipes["paper"]).items() if key not in before}
     assert spec.stored_recipe(stored) == replace(spec.recipes["paper"], **before)
+
+
+def test_ctrgcn_has_the_size_and_the_cost_of_its_authors_network_on_nucla():
+    spec, shapes = MODELS["ctrgcn"], {"skeletons": {"layout": "kinect20", "persons": 1, "axes": 3}}
+    with torch.device("meta"):
+        network = spec.build(spec.recipes["paper"], BuildContext(10, shapes)).eval()
+        with FlopCounterMode(display=False) as counter:
+            network(*example_inputs(shapes, spec.recipes["paper"]).values())
+    assert sum(parameter.numel() for parameter in network.parameters()) == pytest.approx(1.43e6, abs=5e3)
+    # They compare the nodes on every frame and then take the mean. Taking it first gives the same for less.
+    lengths = [52] * 5 + [26] * 3 + [13] * 2
+    spared = sum(2 * b.spatial.compare.weight.numel() * 20 * (n - 1) for b, n in zip(network.blocks, lengths))
+    assert counter.get_total_flops() + spared == pytest.approx(1.24e9, abs=1e7)

@@ -19,7 +19,7 @@ from smarthome.preprocess.io.sources import Source
 from smarthome.preprocess.timing import duration_s
 from smarthome.preprocess.video.decoding import read_frames
 from smarthome.preprocess.video.encoding import write_video
-from smarthome.reports.preview import Previewer
+from smarthome.reports.previews.sheets import Previewer
 from tests.helpers import block_clip, block_frames, body, clip_list, content_of, prep, train, train_tiny
 
 transformers = pytest.importorskip("transformers")

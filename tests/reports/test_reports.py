@@ -80,7 +80,7 @@ def test_previews_are_sheets_or_videos_with_or_without_the_sources(sample):
     name = "Walk_p02_r00_v01_c02"
     full = cv2.imread(prep("preview", name, *sample.where).stdout.strip())
     bare = cv2.imread(prep("preview", name, "--shards", sample.shards).stdout.strip())
-    assert full.shape[0] - bare.shape[0] == 242  # the row of skeletons as they were recorded
+    assert full.shape[0] - bare.shape[0] == 262  # the row of skeletons as they were recorded
     assert (full == (0, 180, 235)).all(-1).sum() > 1000  # the square
     assert len(scan(Source(Path(prep("preview", name, *sample.where, "--video").stdout.strip())))[0]) > 10
     assert "no such clip" in prep("preview", "Nothing", *sample.where, status=1).stderr

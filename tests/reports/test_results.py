@@ -44,7 +44,7 @@ def test_segments_are_scored_without_duplicated_recordings_too():
 def test_shared_subjects_and_common_flags_are_named_only_where_there_are_any():
     prepare_lab()
     train_lab(run="clean")
-    assert read_json("clean/metrics.json")["caveats"] == []
+    assert read_json("clean/metrics.json")["caveats"] == ["The test set is tiny: each of its 6 clips is 17% of it."]
     prepare_lab(test="take = [0]", scale=39)
     printed = train_lab().stdout
     assert "Test subjects are in training or validation too" in printed
@@ -67,7 +67,9 @@ def test_runs_that_were_tested_on_other_clips_do_not_share_a_table(earlier_relea
     assert "Not comparable" not in train("compare", "first", "more-training").stdout
     for style in ("text", "markdown"):
         printed = train("compare", *runs, "--format", style).stdout
-        tables = [[name for name in runs if name in table] for table in printed.split("\n\n")[:2]]
+        tables = [
+            [name for name in runs if name in table] for table in printed.split("Not comparable")[0].split("\n\n")[:2]
+        ]
         assert tables == [["first", "more-training"], ["more-testing"]] and "Not comparable" in printed
     rows = list(csv.DictReader(train("compare", *runs, "--format", "csv").stdout.splitlines()))
     assert [(row["data"][-7:], row["common clips"]) for row in rows] == [(f"(set {n})", "6") for n in (1, 2, 1)]
@@ -90,4 +92,6 @@ def test_a_report_shows_frames_only_while_they_are_asked_for(sample):
     assert "already finished" in sample.train("sta", "--run", "run", "--report-frames").stderr
     assert shows_frames("run") and "shows frames of test clips" in Path("run/report.html").read_text()
     sample.train("sta", "--run", "run")
-    assert Path("run/report.html").read_text() == (sample.run("sta") / "report.html").read_text()
+    assert (
+        Path("run/report.html").read_text().replace(">run", ">sta") == (sample.run("sta") / "report.html").read_text()
+    )

@@ -21,7 +21,7 @@ from smarthome.training.data.modalities import modality_named
 from smarthome.training.engine import meeting
 from smarthome.training.engine.distributed import Cluster, process_group
 from smarthome.training.engine.optimizers import WeightAverage, make_optimizer, restore_optimizer
-from smarthome.training.zoo.recipes import Recipe
+from smarthome.training.zoo.recipes import Recipe, SkeletonInput
 from tests.helpers import tiny_overrides
 
 from .test_recipes import plan_for
@@ -132,7 +132,10 @@ class ManyClips:
 
 
 def is_preloaded():
-    return modality_named("skeletons").preload(ManyClips(), {"layout": "lcrnet13", "persons": 1}, CPU) is not None
+    return (
+        modality_named("skeletons").preload(ManyClips(), SkeletonInput(), {"layout": "lcrnet13", "persons": 1}, CPU)
+        is not None
+    )
 
 
 @pytest.mark.skipif(not psutil.LINUX, reason="only Linux enforces these limits")

@@ -12,8 +12,8 @@ from smarthome.models import i3d, inflated_resnet
 from smarthome.training.data.loader import example_inputs
 from smarthome.training.engine.distributed import Cluster
 from smarthome.training.engine.execution import Execution
-from smarthome.training.engine.fit import transfer_branches
 from smarthome.training.engine.loop import Trainer
+from smarthome.training.engine.networks import transfer_branches
 from smarthome.training.engine.plan import RunOptions, make_plan
 from smarthome.training.runs.checkpoints import build_network, load_network
 from smarthome.training.runs.folder import Run
@@ -42,6 +42,8 @@ VALUES = {
     "frames": (8, 12),
     "turn": (0, 30),
     "tilt": (0, 30),
+    "pitch": (0, 30),
+    "stream": ("joint", "bone_motion"),
     "stretch": (0, 0.3),
     "limbs": (0.1, 0.3),
     "jitter_m": (0, 0.1),

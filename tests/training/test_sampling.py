@@ -1,25 +1,28 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
 from smarthome.data_manifests import LAYOUTS
-from smarthome.preprocess import open_shards
+from smarthome.preprocess import SmarthomeError, open_shards
 from smarthome.preprocess.skeletons.schema import from_observations
 from smarthome.training.data import draws
 from smarthome.training.data.loader import BatchLoader, BatchRequest
+from smarthome.training.data.modalities.base import ClipsInMemory
 from smarthome.training.data.modalities.crops import choose_frames
 from smarthome.training.data.skeleton_bank import SkeletonBank
 from smarthome.training.data.skeleton_sampling import SkeletonAugmenter, SkeletonSampler
 from smarthome.training.data.splits import split_sets
 from smarthome.training.zoo import MODELS
-from smarthome.training.zoo.recipes import SkeletonInput
+from smarthome.training.zoo.recipes import SkeletonInput, with_overrides
 from tests.helpers import body
 
 CPU, LAYOUT = torch.device("cpu"), LAYOUTS["kinect25"]
 
 
 def sampled(joints, recipe, drawn):
-    bank = SkeletonBank.of_few([from_observations(np.arange(len(joints)) / 30, joints[:, None])], LAYOUT, 1)
+    bank = SkeletonBank.of([from_observations(np.arange(len(joints)) / 30, joints[:, None])], LAYOUT, 1, len(joints))
     spans = torch.from_numpy(draws.spans(recipe, bank.durations_s, drawn))
     return SkeletonSampler(recipe, LAYOUT, False, CPU)(
         bank, torch.zeros(len(drawn), dtype=int), spans, torch.from_numpy(drawn)
@@ -138,3 +141,21 @@ def test_an_uneven_or_slow_video_is_still_sampled_by_time(steps_s):
     indices, span = choose_frames(recipe, times_s, draws.unaugmented(recipe, 1)[0])
     moments_s = times_s[-1] * (span[0] + np.ptp(span) * (np.arange(len(indices)) + 0.5) / len(indices))
     np.testing.assert_array_equal(indices, np.abs(times_s - moments_s[:, None]).argmin(1))
+
+
+def test_five_channels_adds_each_joints_place_in_the_picture(sample):
+    clips = open_shards(sample.set("skeletons/rotated"))
+    skeleton, shape = clips["Walk_p02_r00_v01_c02"].skeleton, {"layout": "lcrnet13", "persons": 1, "axes": 3}
+    recipe = with_overrides(MODELS["agcn"].recipes["paper"], {"five_channels": True, "frames": 4, "interpolate": False})
+
+    def sampled(clip):
+        loader = BatchLoader({"skeletons": ClipsInMemory([clip])}, {"skeletons": shape}, recipe, CPU)
+        return next(loader.batches([BatchRequest(np.array([0]), draws.for_testing(recipe))]))[0][0, 0].numpy()
+
+    first = sampled(skeleton)[0]
+    frame = np.abs(skeleton.joints[:, 0] - first[:, :3]).sum((1, 2)).argmin()
+    assert np.allclose(skeleton.joints[frame, 0], first[:, :3])
+    for axis in (0, 1):
+        assert np.corrcoef(skeleton.joints_px[frame, 0, :, axis], first[:, 3 + axis])[0, 1] == pytest.approx(-1)
+    with pytest.raises(SmarthomeError, match="needs 2D joints"):
+        sampled(replace(skeleton, joints_px=None))

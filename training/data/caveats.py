@@ -1,24 +1,28 @@
 """What must be said beside any figure from a split's clips."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from smarthome.preprocess.io.errors import first_few
 from smarthome.preprocess.stages import stage_named
 
 from .modalities import modality_named
+from .modalities.base import Shape
 from .splits import Split, leading_first
 
 _MANY_FLAGGED = 0.1  # of all clips, or of the test clips; a few are ordinary failures of tracking
+_TINY = 50  # clips; with fewer, a 95% interval can be over 25 points wide
 
 
-def caveats_of(split: Split) -> list[str]:
+def caveats_of(split: Split, shapes: Mapping[str, Shape]) -> list[str]:
+    """`shapes` are the network's."""
     found = [*_about_the_dataset(split), *_about_sharing(split), *_about_the_clips(split), *_about_flags(split)]
+    found += [caveat for name, shape in shapes.items() for caveat in modality_named(name).caveats_of(shape)]
     return list(dict.fromkeys(found))
 
 
 def _about_the_dataset(split: Split) -> Iterator[str]:
-    protocol = split.dataset.protocols[split.protocol]
+    protocol = split.protocol_info
     if split.dataset.synthetic:
         yield "The data is synthetic."
     if protocol.caveat:
@@ -62,8 +66,11 @@ def _about_the_clips(split: Split) -> Iterator[str]:
         modality = modality_named(name)
         if empty := [clip.id for clip in split.clips if not modality.has_data(stored, clip.id)]:
             yield f"{len(empty):,} clips have no {modality.noun}, but are still scored: {first_few(empty)}."
-    if unseen := sorted(set(split.classes) - {clip.label for clip in split.parts["train"]}):
-        yield f"No training clip shows {first_few(unseen)}."
+    if (split.parts["train"] or split.folds) and (unseen := sorted(split.untrained_classes())):
+        yield f"No training clip shows {first_few(unseen)}{', in one fold or more' * bool(split.folds)}."
+    if 0 < (count := len(split.scored)) < _TINY:
+        part = "test" if split.parts["test"] else "validation"
+        yield f"The {part} set is tiny: each of its {count} clips is {100 / count:.0f}% of it."
 
 
 def _about_flags(split: Split) -> Iterator[str]:

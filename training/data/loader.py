@@ -108,7 +108,7 @@ class BatchLoader:
         self._samplers = {name: modality_named(name).sampler(recipe, shapes[name], device) for name in clips}
         self._preloaded = {}
         for name in clips if preload else ():
-            if (data := modality_named(name).preload(clips[name], shapes[name], device)) is not None:
+            if (data := modality_named(name).preload(clips[name], recipe, shapes[name], device)) is not None:
                 self._preloaded[name] = data
         on_disk = {name: clips[name] for name in clips if name not in self._preloaded}
         self._reader = _DiskReader(on_disk, shapes, recipe)

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from smarthome.data_manifests import Layout
-from smarthome.preprocess.skeletons.schema import Skeleton, landmark
+from smarthome.data_manifests import Layout, SmarthomeError
+from smarthome.preprocess.skeletons.schema import Skeleton, from_observations, landmark
 from smarthome.preprocess.timing import duration_s
 
 _TICKS = 1 << 22  # in a clip, whatever its length
@@ -20,7 +20,7 @@ _TORSO_M = 0.5
 class SkeletonBank:
     """Only frames on which somebody was observed are kept, so a gap is bridged and never shows a body at the origin."""
 
-    values: Tensor  # (all frames, persons, joints, 4): x, y, z, confidence
+    values: Tensor  # (all frames, persons, joints, 4 or 6): x, y, z, confidence, and perhaps x and y in the picture
     ticks: Tensor  # (all frames,), rising: each frame's clip and its moment within it
     bounds: Tensor  # (clips, 2): first and last row
     present: Tensor  # (clips, persons)
@@ -28,8 +28,15 @@ class SkeletonBank:
     durations_s: np.ndarray
 
     @classmethod
-    def of(cls, skeletons: Iterable[Skeleton | None], layout: Layout, persons: int, most_frames: int) -> "SkeletonBank":
-        values = np.zeros((most_frames, persons, len(layout.joints), 4), np.float32)
+    def of(
+        cls,
+        skeletons: Iterable[Skeleton | None],
+        layout: Layout,
+        persons: int,
+        most_frames: int,
+        with_pixels: bool = False,
+    ) -> "SkeletonBank":
+        values = np.zeros((most_frames, persons, len(layout.joints), 6 if with_pixels else 4), np.float32)
         ticks, bounds, present, durations_s, row = np.zeros(most_frames, np.int64), [], [], [], 0
         seen_shares = []
         for number, skeleton in enumerate(skeletons):
@@ -38,7 +45,7 @@ class SkeletonBank:
             if skeleton is not None and (seen := skeleton.present[:, :persons]).any():
                 kept, times_s = seen.any(1), skeleton.times_s - skeleton.times_s[0]
                 there[: seen.shape[1]], frames = seen.any(0), int(kept.sum())
-                values[row : row + frames, : seen.shape[1]] = _filled(skeleton, layout, persons)[kept]
+                values[row : row + frames, : seen.shape[1]] = _filled(skeleton, layout, persons, with_pixels)[kept]
                 ticks[row : row + frames] = ticks[row] + (times_s[kept] * _TICKS / max(times_s[-1], 1e-6)).astype(
                     np.int64
                 )
@@ -51,10 +58,6 @@ class SkeletonBank:
         values_t, ticks_t, bounds_t, present_t, shares_t = map(torch.from_numpy, arrays)
         return cls(values_t, ticks_t, bounds_t, present_t, shares_t, np.array(durations_s))
 
-    @classmethod
-    def of_few(cls, skeletons: list[Skeleton | None], layout: Layout, persons: int) -> "SkeletonBank":
-        return cls.of(skeletons, layout, persons, sum(1 + (len(s.times_s) if s else 0) for s in skeletons))
-
     def to(self, device: torch.device) -> "SkeletonBank":
         moved: dict[str, Any] = {name: value.to(device) for name, value in vars(self).items() if torch.is_tensor(value)}
         return replace(self, **moved)
@@ -64,7 +67,7 @@ class SkeletonBank:
         return (self.ticks[self.bounds[clips]] - 2 * _TICKS * clips[:, None]) / _TICKS
 
     def at(self, clips: Tensor, moments: Tensor, interpolate: bool = True) -> Tensor:
-        """(n, persons, frames, joints, 4) at moments (n, frames) from 0 to 1."""
+        """(n, persons, frames, joints, values) at moments (n, frames) from 0 to 1."""
         wanted = 2 * _TICKS * clips[:, None] + (moments.clamp(0, 1) * _TICKS).long()
         first, last = self.bounds[clips, :, None].unbind(1)
         after = torch.searchsorted(self.ticks, wanted).clamp(first, last)
@@ -74,16 +77,26 @@ class SkeletonBank:
         return torch.lerp(self.values[before], self.values[after], share[..., None, None, None]).transpose(1, 2)
 
 
-def _filled(skeleton: Skeleton, layout: Layout, persons: int) -> np.ndarray:
-    """(frames, persons, joints, 4). Someone who is out of view keeps their nearest pose, with no confidence."""
+def _filled(skeleton: Skeleton, layout: Layout, persons: int, with_pixels: bool) -> np.ndarray:
+    """(frames, persons, joints, values)."""
+    values = [_gapless(skeleton, layout, persons), skeleton.confidence[:, :persons, :, None]]
+    if with_pixels:
+        if skeleton.joints_px is None:
+            raise SmarthomeError("five_channels needs 2D joints beside the 3D ones, and these skeletons have none")
+        in_picture = from_observations(skeleton.times_s, skeleton.joints_px[:, :persons])
+        is_seen = in_picture.present.any()
+        values.append((_gapless(in_picture, layout, persons) if is_seen else in_picture.joints)[..., :2])
+    return np.concatenate(values, -1)
+
+
+def _gapless(skeleton: Skeleton, layout: Layout, persons: int) -> np.ndarray:
+    """(frames, persons, joints, 3). Someone who is out of view keeps their nearest pose."""
     joints, present = skeleton.joints[:, :persons].copy(), skeleton.present[:, :persons]
     for person in np.flatnonzero(present.any(0) & ~present.all(0)):
         seen = np.flatnonzero(present[:, person])
         nearest = np.interp(np.arange(len(joints)), seen, np.arange(len(seen))).round().astype(int)
         joints[:, person] = joints[seen[nearest], person]
-    if joints.shape[-1] == 2:
-        joints = _lifted(joints, layout, int(present.any(0).argmax()))
-    return np.concatenate([joints, skeleton.confidence[:, :persons, :, None]], -1)
+    return _lifted(joints, layout, int(present.any(0).argmax())) if joints.shape[-1] == 2 else joints
 
 
 def _lifted(pixels: np.ndarray, layout: Layout, actor: int) -> np.ndarray:

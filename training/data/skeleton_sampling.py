@@ -41,14 +41,14 @@ class SkeletonAugmenter:
     def __init__(self, recipe: EvenSkeletonInput, layout: Layout, flat: bool, device: torch.device) -> None:
         self.recipe = recipe
         # A 2D skeleton can only turn in its own plane.
-        degrees = [0, 0, recipe.tilt] if flat else [recipe.tilt, recipe.turn, recipe.tilt]
+        degrees = [0, 0, recipe.tilt] if flat else [recipe.tilt + recipe.pitch, recipe.turn, recipe.tilt]
         self.angles = torch.tensor(degrees, device=device) * math.pi / 180
         self.other_side = torch.tensor(mirrored_joints(layout), device=device)
-        self.flip = torch.tensor([-1.0, 1, 1, 1], device=device)
+        self.flip = torch.tensor([-1.0, 1, 1, 1, -1, 1][: 1 + recipe.coordinates], device=device)
         self.distort = Distortion(recipe, layout, flat, device) if recipe.distorts() else None
 
     def __call__(self, values: Tensor, drawn: Tensor) -> tuple[Tensor, Tensor]:
-        """From (n, persons, frames, joints, 4) to joints and confidence."""
+        """From a bank's values to joints and confidence. Places in the picture can only be mirrored."""
         if self.recipe.mirror:
             mirrored = values[:, :, :, self.other_side] * self.flip
             values = torch.where(drawn[:, draws.MIRROR, None, None, None, None] > 0.5, mirrored, values)
@@ -59,7 +59,8 @@ class SkeletonAugmenter:
         with without_autocast(values):  # validation samples inside the network's mixed precision
             points = values[..., :3].flatten(1, 3) @ change.transpose(1, 2)  # (n, every point, 3)
             joints = points.reshape(*values.shape[:-1], 3)
-            return self.distort(joints, drawn) if self.distort else joints, values[..., 3]
+            joints = self.distort(joints, drawn) if self.distort else joints
+            return torch.cat([joints, values[..., 4:]], -1), values[..., 3]
 
 
 class SkeletonSampler:

@@ -1,14 +1,18 @@
 """The clips of one protocol, across the sets that a model reads."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+
+import msgspec
 
 from smarthome.data_manifests import SmarthomeError
 from smarthome.preprocess.catalog.sharing import Provenance, Shared, duplicates_in_test, shared_with_test
-from smarthome.preprocess.records import PARTS, ClipInfo, DatasetInfo, digest
+from smarthome.preprocess.io.errors import first_few
+from smarthome.preprocess.records import PARTS, ClipInfo, DatasetInfo, ProtocolInfo, digest
 from smarthome.preprocess.shards.reader import ShardSet
 
+from .folds import ALL, COMPUTED, Subject, folds_of, scheme_of
 from .modalities import modality_named
 from .modalities.base import Clips, Shape
 
@@ -19,6 +23,8 @@ class Split:
     parts: dict[str, list[ClipInfo]]
     classes: list[str]  # those that occur, in the dataset's order
     sets: dict[str, ShardSet]  # by modality, in the order of the network's arguments
+    # In cross-validation every clip is a test clip, and these are the subjects that each fold tests.
+    folds: dict[str, set[Subject]] = field(default_factory=dict)
 
     @property
     def leading(self) -> str:
@@ -29,9 +35,29 @@ class Split:
     def dataset(self) -> DatasetInfo:
         return self.sets[self.leading].header.dataset
 
+    @property
+    def protocol_info(self) -> ProtocolInfo:
+        return self.dataset.protocols.get(self.protocol, ProtocolInfo())
+
     @cached_property
     def clips(self) -> list[ClipInfo]:
         return [clip for part in PARTS for clip in self.parts[part]]
+
+    @property
+    def scored(self) -> list[ClipInfo]:
+        """The clips of predictions.csv."""
+        return self.parts["test"] or self.parts["val"]
+
+    def dealt(self, protocol: str, part_of: Callable[[ClipInfo], str | None]) -> "Split":
+        """Its clips under another protocol. Those that get no part are left out."""
+        parts: dict[str, list[ClipInfo]] = {part: [] for part in PARTS}
+        for clip in sorted(self.clips, key=lambda clip: clip.id):
+            if part := part_of(clip):
+                parts[part].append(msgspec.structs.replace(clip, parts={protocol: part}))
+        return Split(protocol, parts, self.classes, self.sets)
+
+    def fold(self, name: str) -> "Split":
+        return self.dealt(name, lambda clip: "test" if clip.subject in self.folds[name] else "train")
 
     def only(self, modalities: Iterable[str]) -> "Split":
         """The same clips, for a branch that reads only some of the sets."""
@@ -68,16 +94,28 @@ class Split:
 
     def duplicates(self) -> set[str]:
         """Test clips that share frames with training or validation."""
-        return {test for _, test in duplicates_in_test(self.clips, self._provenances, self.protocol)}
+        return {
+            test
+            for split in self._trained_apart()
+            for _, test in duplicates_in_test(split.clips, self._provenances, split.protocol)
+        }
 
     def shared(self) -> Shared:
         """The subjects and recordings that are in the test part, and in training or validation too."""
-        return shared_with_test(self.clips, self._provenances, self.protocol)
+        found = [shared_with_test(split.clips, self._provenances, split.protocol) for split in self._trained_apart()]
+        return Shared(found[0].subjects, sorted({name for shared in found for name in shared.recordings}))
+
+    def untrained_classes(self) -> set[str]:
+        """Those that no training clip shows, in some fold at least."""
+        trained = ({clip.label for clip in split.parts["train"]} for split in self._trained_apart())
+        return set(self.classes) - set.intersection(*trained)
+
+    def _trained_apart(self) -> Iterable["Split"]:
+        return map(self.fold, self.folds) if self.folds else [self]
 
     def scored_digest(self) -> str:
         """Equal for runs whose predictions.csv is about the same clips, however they were prepared."""
-        scored = self.parts["test"] or self.parts["val"]
-        return digest([(clip.id, clip.label, clip.start_s, clip.end_s) for clip in scored])
+        return digest([(clip.id, clip.label, clip.start_s, clip.end_s) for clip in self.scored])
 
 
 def leading_first(modalities: Iterable[str]) -> list[str]:
@@ -93,18 +131,33 @@ def split_sets(protocol: str, sets: Mapping[str, ShardSet], option: str | None =
     leading_name, *others = leading_first(sets)
     leading = sets[leading_name]
     dataset = leading.header.dataset
-    if protocol not in dataset.protocols:
-        advice = f"Pass {option} {'|'.join(dataset.protocols)}" if option else f"It has {', '.join(dataset.protocols)}"
-        raise SmarthomeError(f"{dataset.name} has no split {protocol}. {advice}")
-    if reason := dataset.protocols[protocol].unavailable:
-        raise SmarthomeError(f"{dataset.name} cannot be split by {protocol}: {reason}")
     clips = sorted((clip for record in leading.records.values() for clip in record.clips), key=lambda clip: clip.id)
-    parts = {part: [clip for clip in clips if clip.parts.get(protocol) == part] for part in PARTS}
-    if not parts["train"]:
+    if protocol in dataset.protocols:
+        if reason := dataset.protocols[protocol].unavailable:
+            raise SmarthomeError(f"{dataset.name} cannot be split by {protocol}: {reason}")
+        parts = {part: [clip for clip in clips if clip.parts.get(protocol) == part] for part in PARTS}
+        split = Split(protocol, parts, [], dict(sets))
+    elif protocol == ALL or scheme_of(protocol):
+        split = _computed(protocol, Split(protocol, {"train": clips, "val": [], "test": []}, [], dict(sets)))
+    else:
+        names = dict.fromkeys([*dataset.protocols, *COMPUTED])
+        advice = f"Pass {option} {'|'.join(names)}" if option else f"It has {', '.join(names)}"
+        raise SmarthomeError(f"{dataset.name} has no split {protocol}. {advice}")
+    train = split.parts["test" if split.folds else "train"]
+    if not train:
         raise SmarthomeError(f"{leading.folder}: none of its {len(clips):,} clips trains under the split {protocol}")
     for name in others:
-        if not any(clip.id in sets[name] for clip in parts["train"]):
+        if not any(clip.id in sets[name] for clip in train):
             noun = modality_named(name).noun
             raise SmarthomeError(f"{sets[name].folder}: has no {noun} for any training clip of {leading.folder}")
-    labels = {clip.label for part in parts.values() for clip in part}
-    return Split(protocol, parts, [name for name in dataset.classes if name in labels], dict(sets))
+    labels = {clip.label for clip in split.clips}
+    return replace(split, classes=[name for name in dataset.classes if name in labels])
+
+
+def _computed(protocol: str, everything: Split) -> Split:
+    if not (scheme := scheme_of(protocol)) or not everything.clips:
+        return everything.dealt(protocol, lambda clip: "train")
+    pooled = replace(everything.dealt(scheme, lambda clip: "test"), folds=folds_of(scheme, everything.clips))
+    if protocol != scheme and protocol not in pooled.folds:
+        raise SmarthomeError(f"{everything.dataset.name} has no fold {protocol}. It has {first_few(pooled.folds, 12)}")
+    return pooled if protocol == scheme else pooled.fold(protocol)

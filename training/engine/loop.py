@@ -24,6 +24,10 @@ from .execution import Execution, to_device
 from .optimizers import WeightAverage, learning_rate, make_optimizer, restore_optimizer
 
 
+class DivergedError(SmarthomeError):
+    """The loss is no longer a number."""
+
+
 class Task(Protocol):
     validation_metric: str  # the validation figure that picks the epoch
 
@@ -141,7 +145,7 @@ class Trainer:
             on_step()
         loss = sum(self.cluster.gather(total.item())) / (len(by_step) * self.batch)
         if not math.isfinite(loss):
-            raise SmarthomeError(
+            raise DivergedError(
                 f"training diverged in epoch {epoch + 1}; start again with --overwrite and a lower --set lr"
             )
         return {"loss": loss, "lr": self.optimizer.param_groups[0]["lr"], "data_seconds": waited_s}

@@ -35,8 +35,11 @@ def restore_optimizer(optimizer: torch.optim.Optimizer, state: dict[str, Any]) -
 def learning_rate(recipe: Recipe, step: int, steps: int, losses: list[float]) -> float:
     """A pure function of the step and of past epochs' losses, so that there is no schedule state to store."""
     rate = recipe.lr / 10 ** sum(step >= round(share * steps) for share in recipe.lr_drops)
+    warm = rate * min(1, (step + 1) / (_WARM_UP * steps))
+    if recipe.schedule == "warm":
+        return warm
     if recipe.schedule == "cosine":
-        return rate * min(1, (step + 1) / (_WARM_UP * steps)) * (1 + math.cos(math.pi * step / steps)) / 2
+        return warm * (1 + math.cos(math.pi * step / steps)) / 2
     best, flat = math.inf, 0
     for loss in losses if recipe.schedule == "plateau" else ():
         best, flat = min(best, loss), 0 if loss < best - 1e-4 else flat + 1

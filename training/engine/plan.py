@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import math
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -18,15 +19,19 @@ from smarthome.preprocess.stages.sets import open_complete_set
 from smarthome.preprocess.timing import duration_s
 from smarthome.training.data.splits import Split, split_sets
 from smarthome.training.runs.config import FORMAT_VERSION, TRAINED_HERE, Origin, RunConfig, SetUsed
-from smarthome.training.runs.folder import WEIGHTS, Run
+from smarthome.training.runs.folder import CONFIG, PREDICTIONS, SEED, WEIGHTS, Run, seed_folders
+from smarthome.training.runs.naming import default_folder
 from smarthome.training.zoo import MODELS
 from smarthome.training.zoo.recipes import Recipe, RecipeError, with_overrides
-from smarthome.training.zoo.spec import Branch, UserCode
+from smarthome.training.zoo.spec import Branch, ModelSpec, UserCode
+
+from .fine_tuning import Start, slowed
 
 _SAMPLING = ("window_s", "time_crop", "mirror")  # a branch learns on what its parent will show it
 _SCHEDULE = ("epochs", "batch", "balance")  # set on the parent, these apply to its branches as well
 _ANCHOR_SCALES = (0.5, 1, 2, 4)  # of the median clip, where the dataset names no anchors
 _CLIPS_TIMED = 101
+_UNNAMED = Path("runs", ".unnamed")  # until a plan's settings have told its folder
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +46,8 @@ class RunOptions:
     overrides: dict[str, Any] = field(default_factory=dict)  # `branch.field` changes a branch's recipe
     seed: int = 0
     folder: Path | None = None
-    init: str | None = None
+    overwrite: bool = False
+    init: str | None = None  # a run's folder; for a pretrained backbone also a file, or "random"
     branch_runs: dict[str, Path] = field(default_factory=dict)
     user_code: UserCode | None = None
     command: str = ""
@@ -55,41 +61,120 @@ class Plan:
     split: Split
     options: RunOptions
     branches: dict[str, "Plan | Run"]  # still to be trained, or given finished
+    start: Start | None = None
 
 
 def make_plan(options: RunOptions) -> Plan:
-    spec = MODELS[options.model]
-    if options.recipe not in spec.recipes:
-        raise RecipeError(f"{spec.name} has no recipe {options.recipe}; it has {', '.join(spec.recipes)}")
-    prefixes = tuple(f"{name}." for name in spec.branches)
-    own_overrides = {key: value for key, value in options.overrides.items() if not key.startswith(prefixes)}
-    if idle := sorted(spec.left_to_branches.intersection(own_overrides).difference(_SCHEDULE)):
-        choices = " or ".join(prefix + idle[0] for prefix in prefixes)
-        raise RecipeError(f"{spec.name} trains only its branches: set {choices}, not {idle[0]}")
-    recipe = _overridden(spec.recipes[options.recipe], {**spec.implied_by(own_overrides), **own_overrides})
-    given = {name: Run(folder).require_trained() for name, folder in options.branch_runs.items()}
+    plan = _planned(options, opened={})
+    for modality, stored in plan.split.sets.items():
+        log.info(f"Using {modality} {stored.folder.name} ({len(stored):,} clips)")
+    if options.folder:
+        return plan
+    changes = options.overrides | ({"from-": plan.start.run.config.dataset} if plan.start else {})
+    return replanned(plan, replace(options, folder=default_folder(plan.config, changes, options.overwrite)))
+
+
+def plans_for_seeds(options: RunOptions, seeds: Sequence[int]) -> Iterator[Plan]:
+    """A named folder is the parent of several seeds, and stays so for one more. Train each before taking the next."""
+    parent = options.folder if options.folder and (len(seeds) > 1 or seed_folders(options.folder)) else None
+    if parent and (parent / CONFIG).exists():
+        raise SmarthomeError(f"{parent}: holds a run, so it cannot be the parent of several seeds. Pass another --run")
+    for seed in seeds:
+        yield make_plan(replace(options, seed=seed, folder=parent / f"{SEED}{seed}" if parent else options.folder))
+
+
+def replanned(plan: Plan, options: RunOptions) -> Plan:
+    """For other options on the same dataset, without opening its sets again."""
+    return _planned(options, plan.split.sets)
+
+
+def fold_plans(plan: Plan) -> Iterator[Plan]:
+    """Each is an ordinary run in the plan's folder."""
+    for number, name in enumerate(plan.split.folds, 1):
+        given = {key: run.fold(number).folder for key, run in plan.branches.items() if isinstance(run, Run)}
+        yield replanned(
+            plan, replace(plan.options, split=name, folder=Run(plan.folder).fold(number).folder, branch_runs=given)
+        )
+
+
+def _planned(options: RunOptions, opened: dict[str, ShardSet]) -> Plan:
+    spec, start = MODELS[options.model], _start(options)
+    own_overrides = _own_overrides(options)
+    recipe = _starting_recipe(spec, options.recipe, start)
+    recipe = _overridden(recipe, {**spec.implied_by(own_overrides), **own_overrides})
+    given = {name: _given_branch(folder, options) for name, folder in options.branch_runs.items()}
     for name, run in given.items():
         recipe = _matching_branch(recipe, run, spec.branches[name], own_overrides)
 
     sets = {}
     for modality in spec.modalities_for(recipe):
-        named = modality in own_overrides or any(modality in run.config.sets for run in given.values())
-        sets[modality] = _open_set(options, modality, getattr(recipe, modality), named)
+        # Unless the user or a given branch has named it, the recipe's set is only a preference.
+        name = getattr(recipe, modality)
+        is_named = modality in own_overrides or any(modality in run.config.sets for run in given.values())
+        if modality in opened and (opened[modality].folder.name == name or not is_named):
+            sets[modality] = opened[modality]
+        else:
+            sets[modality] = open_complete_set(
+                options.shards, options.dataset, modality, name if is_named else None, name
+            )
     split = split_sets(options.split, sets, option="--split")
     recipe = with_overrides(recipe, {modality: stored.folder.name for modality, stored in sets.items()})
-    folder = options.folder or _default_folder(options, split)
+    if start:
+        start.require_usable(split)
 
-    branches: dict[str, Plan | Run] = {}
+    folder, branches = options.folder or _UNNAMED, dict[str, Plan | Run]()
     for name, branch in spec.branches.items():
         if name in given:
             _require_same_data(given[name], split)
             branches[name] = given[name]
-        elif branch.needed_if is None or branch.needed_if(recipe):
-            branches[name] = _branch_plan(options, name, branch, recipe, split, folder / name)
+        elif (branch.needed_if is None or branch.needed_if(recipe)) and not (start and start.replaces_branches(spec)):
+            branches[name] = _branch_plan(options, name, recipe, split, folder / name, start)
     for key in options.overrides:
         if key not in own_overrides and not isinstance(branches.get(key.partition(".")[0]), Plan):
             raise RecipeError(f"{key} would change nothing: that branch is not being trained")
-    return _plan(options, recipe, split, folder, branches)
+    return _plan(options, recipe, split, folder, branches, start)
+
+
+def _own_overrides(options: RunOptions) -> dict[str, Any]:
+    """Those that name no branch."""
+    spec = MODELS[options.model]
+    prefixes = tuple(f"{name}." for name in spec.branches)
+    own = {key: value for key, value in options.overrides.items() if not key.startswith(prefixes)}
+    if idle := sorted(spec.left_to_branches.intersection(own).difference(_SCHEDULE)):
+        choices = " or ".join(prefix + idle[0] for prefix in prefixes)
+        raise RecipeError(f"{spec.name} trains only its branches: set {choices}, not {idle[0]}")
+    return own
+
+
+def _of_seed(folder: Path, seed: int) -> Run:
+    """The run itself or, from a parent of seeds, that of this seed."""
+    return Run(seed_folders(folder).get(seed, folder))
+
+
+def _given_branch(folder: Path, options: RunOptions) -> Run:
+    run = _of_seed(folder, options.seed)
+    return run.require_finished() if run.config.folds else run.require_trained()
+
+
+def _start(options: RunOptions) -> Start | None:
+    spec = MODELS[options.model]
+    if not options.init or (spec.starts_pretrained and (options.init == "random" or not Path(options.init).is_dir())):
+        return None
+    if not Path(options.init).is_dir():
+        raise SmarthomeError(f"{options.init}: is no folder. For {spec.name}, --init takes that of a finished run")
+    start = Start(_of_seed(Path(options.init), options.seed).require_trained())
+    start.require_fit_for(spec)
+    return start
+
+
+def _starting_recipe(spec: ModelSpec[Any], name: str, start: Start | None) -> Recipe:
+    if name not in spec.recipes:
+        raise RecipeError(f"{spec.name} has no recipe {name}; it has {', '.join(spec.recipes)}")
+    recipe = spec.recipes[name]
+    if start is None:
+        return recipe
+    recipe = replace(recipe, **start.architecture(recipe))
+    return slowed(recipe) if start.branch or start.replaces_branches(spec) else recipe
 
 
 def _overridden(recipe: Recipe, overrides: dict[str, Any]) -> Recipe:
@@ -98,22 +183,6 @@ def _overridden(recipe: Recipe, overrides: dict[str, Any]) -> Recipe:
         if key in overrides:
             raise RecipeError(f"{key} would change nothing without {needed}")
     return result
-
-
-def _open_set(options: RunOptions, modality: str, name: str, named: bool) -> ShardSet:
-    """Unless the user or a given branch has `named` it, the recipe's set is only a preference."""
-    stored = open_complete_set(options.shards, options.dataset, modality, name if named else None, name)
-    log.info(f"Using {modality} {stored.folder.name} ({len(stored):,} clips)")
-    return stored
-
-
-def _default_folder(options: RunOptions, split: Split) -> Path:
-    words = [split.dataset.name, options.model, options.split]
-    if options.recipe != "default":
-        words.append(options.recipe)
-    if options.seed:
-        words.append(f"seed{options.seed}")
-    return Path("runs", "-".join(words))
 
 
 def _matching_branch(recipe: Recipe, run: Run, branch: Branch, overrides: dict[str, Any]) -> Recipe:
@@ -140,7 +209,11 @@ def _require_same_data(run: Run, split: Split) -> None:
         raise SmarthomeError(f"{run.folder}: its clips, labels or preparation have changed since it was trained")
 
 
-def _branch_plan(options: RunOptions, name: str, branch: Branch, parent: Recipe, split: Split, folder: Path) -> Plan:
+def _branch_plan(
+    options: RunOptions, name: str, parent: Recipe, split: Split, folder: Path, start: Start | None
+) -> Plan:
+    spec = MODELS[options.model]
+    branch, own_start = spec.branches[name], start and start.for_branch(spec, name)
     inherited = {key: getattr(parent, key) for key in (*branch.shared_fields, *_SAMPLING)}
     overrides = {key: value for key, value in options.overrides.items() if key in _SCHEDULE}
     for prefixed, value in options.overrides.items():
@@ -149,13 +222,25 @@ def _branch_plan(options: RunOptions, name: str, branch: Branch, parent: Recipe,
             if key in branch.shared_fields:
                 raise RecipeError(f"{key} is shared with the {name} branch: set {key}, not {prefixed}")
             overrides[key] = value
-    recipe = _overridden(replace(branch.model.recipes[options.recipe], **inherited), overrides)
+    recipe = _overridden(replace(_starting_recipe(branch.model, options.recipe, own_start), **inherited), overrides)
     own_split = split.only(branch.model.modalities_for(recipe))
-    return _plan(replace(options, model=branch.model.name), recipe, own_split, folder, branches={})
+    own_options = replace(options, model=branch.model.name, init=None if start else options.init)
+    return _plan(own_options, recipe, own_split, folder, {}, own_start)
 
 
-def _plan(options: RunOptions, recipe: Recipe, split: Split, folder: Path, branches: dict[str, Plan | Run]) -> Plan:
+def _plan(
+    options: RunOptions,
+    recipe: Recipe,
+    split: Split,
+    folder: Path,
+    branches: dict[str, Plan | Run],
+    start: Start | None,
+) -> Plan:
     shapes, code = split.shapes(), options.user_code
+    if start:
+        shapes = start.adapted(shapes)
+    for given in (run for run in branches.values() if isinstance(run, Run)):  # it may have been fine-tuned
+        shapes = Start(given).adapted(shapes)
     clip_duration_s = _median_duration_s(split)
     anchors_s = split.dataset.anchors_s or [clip_duration_s * scale for scale in _ANCHOR_SCALES]
     dataset = options.dataset if options.dataset in DATASETS else str(Path(options.dataset).absolute())
@@ -173,18 +258,19 @@ def _plan(options: RunOptions, recipe: Recipe, split: Split, folder: Path, branc
         sets={name: SetUsed(s.folder.name, s.header.settings, shapes[name]) for name, s in split.sets.items()},
         clip_duration_s=clip_duration_s,
         anchors_s=anchors_s if MODELS[options.model].finds_segments else [],
-        init=_first_weights(options, branches),
+        init=_weights_of(start.run) if start else _first_weights(options, branches),
+        started_from=str(start or ""),
+        folds=list(split.folds),
         branches={
-            name: _fingerprint(branch.folder / WEIGHTS) if isinstance(branch, Run) else TRAINED_HERE
-            for name, branch in branches.items()
+            name: _weights_of(branch) if isinstance(branch, Run) else TRAINED_HERE for name, branch in branches.items()
         },
         branch_recipes={name: branch.config.recipe for name, branch in branches.items()},
         custom_class=code.class_name if code else "",
         custom_code=_fingerprint(code.file) if code else "",
-        published=split.dataset.protocols[split.protocol].published,
+        published=split.protocol_info.published,
         origin=Origin(options.command, dataset, str(options.shards.absolute()), version),
     )
-    return Plan(folder, _with_stored_class_order(config, Run(folder)), recipe, split, options, branches)
+    return Plan(folder, _with_stored_class_order(config, Run(folder)), recipe, split, options, branches, start)
 
 
 def _with_stored_class_order(config: RunConfig, stored: Run) -> RunConfig:
@@ -205,12 +291,17 @@ def _first_weights(options: RunOptions, branches: dict[str, Plan | Run]) -> str:
     return "random" if options.init == "random" else _fingerprint(Path(options.init))
 
 
+def _weights_of(run: Run) -> str:
+    """A fingerprint. The folds' weights all show in their pooled predictions."""
+    return _fingerprint(run.folder / (PREDICTIONS if run.config.folds else WEIGHTS))
+
+
 def _fingerprint(path: Path) -> str:
     return Source(path).fingerprint().content
 
 
 def _median_duration_s(split: Split) -> float:
-    train = split.parts["train"]
+    train = split.parts["train"] or split.clips
     clips = split.data_of(train[:: math.ceil(len(train) / _CLIPS_TIMED)])[split.leading]
     read = (clips[index] for index in range(len(clips)))
     return float(np.median([duration_s(clip.times_s) for clip in read if clip is not None] or [1.0]))

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from smarthome.data_manifests import Published, SmarthomeError
+from smarthome.preprocess.records import digest
 from smarthome.training.zoo import MODELS
 from smarthome.training.zoo.spec import ModelSpec
 
@@ -44,6 +45,8 @@ class RunConfig(msgspec.Struct, frozen=True, kw_only=True):
     clip_duration_s: float = 0.0  # the median in training, which a timeline slides by
     anchors_s: list[float] = []
     init: str = ""  # of a pretrained backbone: "published", "random" or a file's fingerprint
+    started_from: str = ""  # with --init RUN: its dataset, its split and a digest of its settings
+    folds: list[str] = []  # of a cross-validated run, which has no weights of its own
     branches: dict[str, str] = {}  # TRAINED_HERE, or the fingerprint of the weights that were given
     branch_recipes: dict[str, dict[str, Any]] = {}
     custom_class: str = ""
@@ -70,6 +73,20 @@ class RunConfig(msgspec.Struct, frozen=True, kw_only=True):
             for name, recipe in self.branch_recipes.items()
         }
         return msgspec.json.decode(msgspec.json.encode(values))  # tuples become lists, as in a stored config
+
+    def settings(self) -> dict[str, Any]:
+        """What the user chooses beside the data and the seed. A branch's fields have its name in front."""
+        identity = self.identity()
+        return {
+            **identity["recipe"],
+            **{f"{name}.{k}": v for name, recipe in identity["branch_recipes"].items() for k, v in recipe.items()},
+            "init": self.started_from or self.init,
+        }
+
+    def experiment(self) -> str:
+        """A digest that is equal for runs which differ only in their seed, and in that of the runs they were given."""
+        identity = self.identity() | {"seed": None, "branches": None, "classes": sorted(self.classes)}
+        return digest(identity | {"init": self.settings()["init"]})
 
     def as_stored(self) -> dict[str, Any]:
         values = msgspec.to_builtins(self)

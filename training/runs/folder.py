@@ -26,12 +26,29 @@ METRICS = "metrics.json"
 REPORT = "report.html"
 ONNX = "model.onnx"
 CUSTOM_CODE = "custom.py"
+FIGURES = "figures"
+FIGURE_NAMES = (
+    "loss",
+    "validation",
+    "confusion-matrix",
+    "precision-by-class",
+    "attention",
+    "views",
+    *(f"accuracy-by-{name}" for name in ("class", "camera", "subject")),
+)
+FOLD, SEED = "fold-", "seed"  # with a number, the folders within a cross-validated run and within a parent of seeds
 # Deleted in this order, so that a kill leaves neither a finished run nor files without their config.
 OWN_FILES = (METRICS, RESUME, WEIGHTS, FAMILIAR, LOG, PREDICTIONS, REPORT, ONNX, CUSTOM_CODE, CONFIG)
 
 
 def write_json(path: Path, value: object) -> None:
     write_bytes(path, msgspec.json.format(msgspec.json.encode(value)) + b"\n")
+
+
+def seed_folders(parent: Path) -> dict[int, Path]:
+    """By seed, what `--seed 0,1,2 --run PARENT` made."""
+    found = ((path.name.removeprefix(SEED), path) for path in parent.glob(f"{SEED}*"))
+    return dict(sorted((int(number), path) for number, path in found if number.isdecimal() and path.is_dir()))
 
 
 @dataclass(frozen=True)
@@ -47,9 +64,18 @@ class Run:
     def finished(self) -> bool:
         return (self.folder / METRICS).exists()
 
+    @property
+    def has_results(self) -> bool:
+        """Whether any training would be lost with it."""
+        if self.finished or self.trained or (self.folder / RESUME).exists():
+            return True
+        return (self.folder / CONFIG).exists() and any(fold.has_results for fold in self.folds)
+
     @cached_property
     def config(self) -> RunConfig:
         path = self.folder / CONFIG
+        if not path.exists() and (seeds := seed_folders(self.folder)):
+            raise SmarthomeError(f"{self.folder}: holds a run for each seed. Name one, such as {seeds[min(seeds)]}")
         if not path.exists():
             raise SmarthomeError(f"{self.folder}: not a run folder, as it has no {CONFIG}")
         with errors_about(path, msgspec.DecodeError, RecursionError):
@@ -74,8 +100,25 @@ class Run:
         rows = csv.DictReader(Source(self.folder / LOG).text().splitlines())
         return [{key: float(value) for key, value in row.items() if value} for row in rows]
 
+    def fold(self, number: int) -> "Run":
+        """From 1."""
+        return Run(self.folder / f"{FOLD}{number}")
+
+    @property
+    def folds(self) -> list["Run"]:
+        return [self.fold(number) for number, _ in enumerate(self.config.folds, 1)]
+
     def require_trained(self) -> "Run":
+        if self.config.folds:
+            raise SmarthomeError(
+                f"{self.folder}: is cross-validated, so it holds a model for each fold. "
+                f"Name one, such as {self.fold(1).folder}, or train on every clip with --split all"
+            )
         self._require(WEIGHTS)
+        return self
+
+    def require_finished(self) -> "Run":
+        self._require(METRICS)
         return self
 
     def _require(self, name: str) -> Path:

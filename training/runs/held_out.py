@@ -1,11 +1,17 @@
 """Which clips a run was scored on, so that runs which were scored on others are not taken for comparable."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from smarthome.preprocess.io.tables import from_text, read_table
 
 from .folder import PREDICTIONS, Run
 from .predictions import read_predictions
+
+
+def outcomes_in(path: Path) -> dict[tuple[str, str], bool]:
+    found = read_predictions(path)
+    return {(clip, label): label == guess for clip, label, guess in zip(found.clips, found.labels, found.predicted)}
 
 
 @dataclass(frozen=True)
@@ -24,10 +30,7 @@ class HeldOut:
             rows = read_table(path, ["recording"]).records().values()
             recordings = {from_text(row["recording"]) for row in rows}, figures["segments"]
         elif figures and path.exists():
-            found = read_predictions(path)
-            outcomes = {
-                (c, label): label == guess for c, label, guess in zip(found.clips, found.labels, found.predicted)
-            }
+            outcomes = outcomes_in(path)
         return cls(run.config.data, metrics.get("scored_clips"), outcomes, recordings)
 
     def is_same_as(self, other: "HeldOut") -> bool:

@@ -1,15 +1,24 @@
 """predictions.csv: writing, reading and fusing."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 
 from smarthome.data_manifests import SmarthomeError
 from smarthome.preprocess.io.errors import errors_about, first_few, log
-from smarthome.preprocess.io.tables import Table, column_key, format_table, from_text, label_key, read_table
+from smarthome.preprocess.io.tables import (
+    Table,
+    column_key,
+    format_table,
+    from_text,
+    label_key,
+    parse_own_table,
+    read_table,
+)
 
 from .folder import PREDICTIONS
 
@@ -28,6 +37,22 @@ class Predictions:
     @classmethod
     def from_scores(cls, clips: list[str], labels: list[str], classes: list[str], scores: np.ndarray) -> "Predictions":
         return cls(clips, labels, [classes[best] for best in scores.argmax(1)], classes, scores)
+
+    @classmethod
+    def pooled(cls, tables: Iterable[str], classes: list[str]) -> "Predictions":
+        """From what `as_csv` gave for different clips."""
+        rows = []
+        for table in tables:
+            header, *own = parse_own_table(table)
+            columns = [header.index(name, len(_COLUMNS)) for name in classes]
+            rows += [(*row[: len(_COLUMNS)], [float(row[column]) for column in columns]) for row in own]
+        clips, labels, predicted, scores = map(list, zip(*sorted(rows)))
+        return cls(clips, labels, predicted, classes, np.array(scores))
+
+    def without(self, clips: Container[str]) -> "Predictions":
+        kept = [clip not in clips for clip in self.clips]
+        names = (list(compress(column, kept)) for column in (self.clips, self.labels, self.predicted))
+        return Predictions(next(names), next(names), next(names), self.classes, self.scores[kept])
 
     def as_csv(self) -> str:
         rows = zip(self.clips, self.labels, self.predicted, self.scores.astype(float).round(7).tolist())

@@ -31,10 +31,10 @@ class Classification:
         self.split, self.config, self.recipe, self.execution = split, config, recipe, execution
         # Nothing can be learnt from a clip that lacks every input, such as a skeleton that shows nobody.
         train = [clip for clip in split.parts["train"] if len(split.lacking(clip)) < len(split.sets)]
-        if not train:
+        if split.parts["train"] and not train:
             raise SmarthomeError("no training clip shows a body")
         self.parts, self._loaders = split.parts | {"train": train}, dict[str, BatchLoader]()
-        self.labels = np.array([config.classes.index(clip.label) for clip in train])
+        self.labels = np.array([config.classes.index(clip.label) for clip in train], int)
         self.counts = np.bincount(self.labels, minlength=len(config.classes)).clip(1)
         counts = torch.from_numpy(self.counts).to(execution.cluster.device)
         self.weights = counts.max() / counts if recipe.balance == "weights" else torch.ones_like(counts)
@@ -117,14 +117,26 @@ class Classification:
 
     def evaluate(self, network: nn.Module) -> tuple[dict[str, Any], str]:
         """The figures of each held-out part, and predictions.csv: of the test set, or else of validation."""
-        figures, found = {}, Predictions([], [], [], self.config.classes, np.empty((0, 0)))
+        figures, found = dict[str, Any](), Predictions([], [], [], self.config.classes, np.empty((0, 0)))
         for part in ("val", "test"):
             if self.parts[part]:
                 found = self.predict(network, part)
-                figures[part] = score(found.labels, found.predicted)
-        duplicates = self.split.duplicates()
-        if duplicates and (rest := [row for row, clip in enumerate(found.clips) if clip not in duplicates]):
-            figures["test_without_duplicates"] = score(
-                [found.labels[r] for r in rest], [found.predicted[r] for r in rest]
-            )
+                figures |= _score_part(self.split, part, found)
         return figures, found.as_csv()
+
+    @staticmethod
+    def pool(split: Split, tables: Sequence[str]) -> tuple[dict[str, Any], str]:
+        """The same for cross-validation, from each fold's predictions.csv."""
+        found = Predictions.pooled(tables, split.classes)
+        return _score_part(split, "test", found), found.as_csv()
+
+
+def _score_part(split: Split, part: str, found: Predictions) -> dict[str, Any]:
+    """The test part is scored again without its duplicates."""
+    subjects = {clip.id: clip.subject for clip in split.parts[part]}
+    chosen = {part: found}
+    if part == "test" and (duplicates := split.duplicates()) and len(duplicates) < len(found.clips):
+        chosen["test_without_duplicates"] = found.without(duplicates)
+    return {
+        name: score(own.labels, own.predicted, [subjects[clip] for clip in own.clips]) for name, own in chosen.items()
+    }

@@ -1,5 +1,6 @@
 """Measuring a trained network: its figures on held-out clips, and its cost."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -35,8 +36,24 @@ def evaluate(task: Classification | Segmentation, network: nn.Module) -> tuple[d
         return task.evaluate(network)
 
 
+def pool(config: RunConfig, split: Split, tables: Sequence[str]) -> tuple[dict[str, Any], str]:
+    """The same for cross-validation, from each fold's predictions.csv."""
+    return TASKS[config.spec.task].pool(split, tables)
+
+
 def split_of(run: Run, dataset: str | None, shards: Path | None) -> Split:
     """The run's own clips, from where it found them or from where they lie now."""
+    try:
+        return _split_of(run, dataset, shards)
+    except SmarthomeError as error:
+        if not dataset or dataset_name(dataset) == run.config.dataset:
+            raise
+        raise SmarthomeError(
+            f"{run.folder}: was trained on {run.config.dataset}. To score it on {dataset}, use evaluate with --split"
+        ) from error
+
+
+def _split_of(run: Run, dataset: str | None, shards: Path | None) -> Split:
     config = run.config
     where = (shards or Path(config.origin.shards), dataset or config.origin.dataset)
     if not dataset and where[1].lower().endswith((".csv", ".toml")) and not Path(where[1]).exists():

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from smarthome.preprocess.io.tables import format_table
+from smarthome.preprocess.io.tables import format_table, parse_own_table
 
 NOBODY = "nobody"  # no person is there
 UNKNOWN = "unknown"  # somebody is, but does nothing that the model knows
@@ -23,6 +23,14 @@ class Event(NamedTuple):
 def events_csv(events: Iterable[Event]) -> str:
     rows = ([e.recording, round(e.start_s, 3), round(e.end_s, 3), e.activity, round(e.confidence, 4)] for e in events)
     return format_table([Event._fields, *rows])
+
+
+def parse_events(table: str) -> list[Event]:
+    """The reverse of `events_csv`."""
+    return [
+        Event(recording, float(start_s), float(end_s), activity, float(confidence))
+        for recording, start_s, end_s, activity, confidence in parse_own_table(table)[1:]
+    ]
 
 
 def temporal_iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -3,12 +3,14 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 _Z = 1.96  # 95%
 _BISECTIONS = 30
+_ENOUGH_SUBJECTS = 5
 
 
 def wilson_interval(right: int, count: int) -> tuple[float, float]:
@@ -52,18 +54,50 @@ def _lowest_mean(observed: np.ndarray, counts: np.ndarray, weights: np.ndarray) 
     return likeliest @ weights
 
 
-def score(labels: Sequence[str], predicted: Sequence[str]) -> dict[str, Any]:
-    """The mean per-class accuracy is over the classes that have clips."""
+def student_t(freedom: int) -> float:
+    """In place of 1.96 for a mean of few values: Fisher's series, which is within 0.01 from four degrees on."""
+    terms = [
+        (_Z**3 + _Z) / 4,
+        (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / 96,
+        (3 * _Z**7 + 19 * _Z**5 + 17 * _Z**3 - 15 * _Z) / 384,
+    ]
+    return _Z + sum(term / freedom**power for power, term in enumerate(terms, 1))
+
+
+def _errors_over_subjects(labels: Sequence[str], right: np.ndarray, subjects: Sequence[object]) -> np.ndarray:
+    """The jackknife's standard errors of accuracy and of mean per-class accuracy, leaving out each subject in turn."""
+    rows, columns = (np.unique(list(map(repr, keys)), return_inverse=True)[1] for keys in (subjects, labels))
+    counts, hits = np.zeros((2, rows.max() + 1, columns.max() + 1))  # each (subjects, classes)
+    np.add.at(counts, (rows, columns), 1)
+    np.add.at(hits, (rows, columns), right)
+    counts, hits = counts.sum(0) - counts, hits.sum(0) - hits
+    figures = np.stack([hits.sum(1) / counts.sum(1), (hits / counts.clip(1)).sum(1) / (counts > 0).sum(1)])
+    return np.sqrt((len(counts) - 1) * figures.var(1))
+
+
+def score(labels: Sequence[str], predicted: Sequence[str], subjects: Sequence[object] = ()) -> dict[str, Any]:
+    """The mean per-class accuracy is over the classes that have clips.
+
+    One person's clips tend to be right or wrong together. So with enough `subjects`, one for each clip, an interval is
+    widened to that over subjects.
+    """
     counts = Counter(labels)
-    right = Counter(label for label, guess in zip(labels, predicted, strict=True) if label == guess)
+    outcomes = [label == guess for label, guess in zip(labels, predicted, strict=True)]
+    right = Counter(compress(labels, outcomes))
     recall = {name: right[name] / counts[name] for name in sorted(counts)}
-    mean = sum(recall.values()) / len(recall)
     low, high = mean_recall_interval(np.array([right[n] for n in recall]), np.array([counts[n] for n in recall]))
-    return {
+    figures: dict[str, Any] = {
         "clips": len(labels),
         "accuracy": right.total() / len(labels),
-        "mean_per_class_accuracy": mean,
+        "mean_per_class_accuracy": sum(recall.values()) / len(recall),
         "accuracy_interval": wilson_interval(right.total(), len(labels)),
         "mean_per_class_accuracy_interval": (float(low), float(high)),
         "per_class_accuracy": recall,
     }
+    if None not in subjects and (people := len(set(subjects))) >= _ENOUGH_SUBJECTS:
+        figures["subjects"] = people
+        reaches = student_t(people - 1) * _errors_over_subjects(labels, np.array(outcomes), subjects)
+        for name, reach in zip(("accuracy", "mean_per_class_accuracy"), reaches.tolist()):
+            value, (start, end) = figures[name], figures[f"{name}_interval"]
+            figures[f"{name}_interval"] = max(0.0, min(start, value - reach)), min(1.0, max(end, value + reach))
+    return figures

@@ -19,7 +19,7 @@ from smarthome.training.engine.execution import Execution
 from smarthome.training.runs.config import RunConfig
 from smarthome.training.zoo.recipes import Recipe
 
-from .events import Event, events_csv, score_events, temporal_iou
+from .events import Event, events_csv, parse_events, score_events, temporal_iou
 from .proposals import LongRecording, Windows, find_events
 
 _TRAINING_OVERLAP = 4
@@ -41,17 +41,19 @@ def untrimmed_parts(split: Split) -> tuple[dict[str, list[LongRecording]], dict[
         raise SmarthomeError(f"{split.dataset.name} has no untrimmed recordings; a clip list needs start_s and end_s")
     parts: dict[str, list[LongRecording]] = {part: [] for part in PARTS}
     truth = {}
+    listed = {clip.id: clip for clip in split.clips}
     for record in stored.records.values():
-        if record.untrimmed and any(split.protocol in clip.parts for clip in record.clips):
-            if split.protocol not in record.parts:
+        if record.untrimmed and (clips := [listed[clip.id] for clip in record.clips if clip.id in listed]):
+            part, *others = {clip.parts[split.protocol] for clip in clips}
+            if others or (split.protocol in split.dataset.protocols and split.protocol not in record.parts):
                 raise SmarthomeError(
                     f"{record.id}: its segments lie on both sides of the split; finding them needs it on one"
                 )
             tracks = {name: _track(each, record.id) for name, each in split.sets.items()}
             times_s = tracks[split.leading].times_s
-            parts[record.parts[split.protocol]].append(LongRecording(record.id, times_s, tracks))
+            parts[part].append(LongRecording(record.id, times_s, tracks))
             truth[record.id] = [
-                Event(record.id, c.start_s or 0.0, c.end_s or float(times_s[-1]), c.label) for c in record.clips
+                Event(record.id, c.start_s or 0.0, c.end_s or float(times_s[-1]), c.label) for c in clips
             ]
     return parts, truth
 
@@ -162,3 +164,9 @@ class Segmentation:
                 of_part, found = self._find(network, part)
                 figures |= of_part
         return figures, events_csv(found)
+
+    @staticmethod
+    def pool(split: Split, tables: Sequence[str]) -> tuple[dict[str, Any], str]:
+        """The same for cross-validation, from each fold's predictions.csv."""
+        found = sorted(event for table in tables for event in parse_events(table))
+        return score_part(split, "test", found, untrimmed_parts(split)[1]), events_csv(found)

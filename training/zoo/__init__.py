@@ -5,7 +5,7 @@ from typing import Any
 from .attention import STA, VPN
 from .custom import CUSTOM
 from .frozen import FUSION, PROBE
-from .graph import AGCN, STGCN
+from .graph import AGCN, CTRGCN, STGCN
 from .i3d import I3D
 from .litegcn import LITEGCN
 from .lstm import LSTM
@@ -21,6 +21,7 @@ _SPECS: list[ModelSpec[Any]] = [
     VA_LSTM,
     DV_MHNET,
     AGCN,
+    CTRGCN,
     VPN,
     LITEGCN,
     PROBE,

@@ -1,4 +1,4 @@
-"""The published graph networks: ST-GCN and 2s-AGCN."""
+"""The published graph networks: ST-GCN, 2s-AGCN and CTR-GCN."""
 
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
@@ -41,6 +41,20 @@ class AgcnRecipe(_LongClipRecipe):
 
     published_start: bool = False
     sum_streams: bool = False
+    five_channels: bool = False
+
+    @property
+    def coordinates(self) -> int:
+        return 5 if self.five_channels else 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class CtrgcnRecipe(_LongClipRecipe):
+    frames_at_once: ClassVar[int] = 64 * 64
+
+    widths: Annotated[tuple[Annotated[int, Meta(ge=4, multiple_of=4)], ...], Meta(min_length=1)] = GraphRecipe.widths
+    stream: Literal["joint", "bone", "joint_motion", "bone_motion"] = "joint"
+    unit_cube: bool = False
 
 
 def _build_stgcn(recipe: StgcnRecipe, context: BuildContext) -> "nn.Module":
@@ -65,8 +79,23 @@ def _build_agcn(recipe: AgcnRecipe, context: BuildContext) -> "nn.Module":
         widths=recipe.widths,
         kernel=recipe.kernel,
         dropout=recipe.dropout,
+        coordinates=recipe.coordinates,
         published_start=recipe.published_start,
         sum_streams=recipe.sum_streams,
+    )
+
+
+def _build_ctrgcn(recipe: CtrgcnRecipe, context: BuildContext) -> "nn.Module":
+    from smarthome.models import ctrgcn
+
+    return ctrgcn.CTRGCN(
+        context.body(recipe.drop_joints),
+        context.classes,
+        widths=recipe.widths,
+        kernel=recipe.kernel,
+        dropout=recipe.dropout,
+        stream=recipe.stream,
+        unit_cube=recipe.unit_cube,
     )
 
 
@@ -119,6 +148,26 @@ _AGCN_PAPER = AgcnRecipe(
     sum_streams=True,
 )
 
+_CTRGCN_PAPER = CtrgcnRecipe(  # for N-UCLA
+    epochs=5 * 65,  # each of theirs is five passes
+    batch=16,
+    optimiser="nesterov",
+    lr=0.1,
+    weight_decay=1e-4,
+    schedule="warm",
+    lr_drops=(50 / 65,),
+    label_smoothing=0.0,
+    balance="none",
+    skeletons="raw",
+    frames=52,
+    interpolate=False,
+    turn=60.0,
+    pitch=60.0,
+    kernel=5,
+    dropout=0.0,
+    unit_cube=True,
+)
+
 STGCN = ModelSpec(
     name="stgcn",
     summary="ST-GCN: graph convolution over the bones.",
@@ -132,4 +181,15 @@ AGCN = ModelSpec(
     recipes={"default": AgcnRecipe(**vars(_DEFAULT)), "small": AgcnRecipe(**vars(_SMALL)), "paper": _AGCN_PAPER},
     modalities=("skeletons",),
     build=_build_agcn,
+)
+CTRGCN = ModelSpec(
+    name="ctrgcn",
+    summary="CTR-GCN: an adjacency for each channel and each clip.",
+    recipes={
+        "default": CtrgcnRecipe(**vars(replace(_DEFAULT, kernel=5))),
+        "small": CtrgcnRecipe(**vars(_SMALL)),
+        "paper": _CTRGCN_PAPER,
+    },
+    modalities=("skeletons",),
+    build=_build_ctrgcn,
 )

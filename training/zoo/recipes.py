@@ -33,7 +33,7 @@ class Recipe:
     optimiser: Literal["adamw", "adam", "sgd", "nesterov"] = "adamw"
     lr: Annotated[float, Meta(gt=0)] = 2e-3
     weight_decay: Amount = 0.05
-    schedule: Literal["cosine", "plateau", "constant"] = "cosine"
+    schedule: Literal["cosine", "plateau", "constant", "warm"] = "cosine"
     lr_drops: tuple[Share, ...] = ()  # the shares of training after which the rate falls to a tenth
     clip_norm: Amount = 0.0
     label_smoothing: Share = 0.1
@@ -69,9 +69,15 @@ class EvenSkeletonInput(Recipe):
     frames: Annotated[int, Meta(ge=2)] = 32
     turn: Amount = 0.0  # degrees about the vertical
     tilt: Amount = 0.0  # degrees about the other two axes
+    pitch: Amount = 0.0  # degrees more about the horizontal, as from a higher or lower camera
     stretch: Share = 0.0
     limbs: Annotated[float, Meta(ge=0, le=0.5)] = 0.0
     jitter_m: Amount = 0.0
+
+    @property
+    def coordinates(self) -> int:
+        """Of a joint, as the network is given it."""
+        return 3
 
     def distorts(self) -> bool:
         return bool(self.limbs or self.jitter_m)

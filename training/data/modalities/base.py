@@ -95,6 +95,7 @@ class Modality(ABC, Generic[R]):
     tensor_names: tuple[str, ...]  # the network's arguments, in order
     may_be_missing = False  # whether a clip that lacks it is still used, when the model also reads something else
     clips_at_once = 64  # held in memory by the predictor
+    can_be_relearnt = True  # whether fine-tuning can make up for other `essentials`
     keeps_recordings = False  # whether its sets store an untrimmed recording whole; it then has a `window_sampler`
 
     def has_data(self, stored: ShardSet, clip_id: str) -> bool:
@@ -110,6 +111,17 @@ class Modality(ABC, Generic[R]):
     def measure(self, stored: ShardSet, listed: Sequence[ClipInfo]) -> Shape:
         return {}
 
+    def essentials(self, settings: dict[str, Any]) -> dict[str, Any]:
+        """The settings in which a set must equal a run's own, for the run to be scored on it."""
+        return {}
+
+    def adapted(self, shape: Shape, trained: Shape) -> Shape:
+        """For data of `shape` to go into a network that was trained on `trained`."""
+        return shape
+
+    def caveats_of(self, shape: Shape) -> list[str]:
+        return []
+
     def check(self, prepared: Any, shape: Shape) -> None:
         """Raise a SmarthomeError if a new recording, as its stage prepared it, cannot go into a network of `shape`."""
 
@@ -121,7 +133,7 @@ class Modality(ABC, Generic[R]):
         """What someone must know who takes the network elsewhere."""
         return ""
 
-    def preload(self, clips: Clips, shape: Shape, device: torch.device) -> Any:
+    def preload(self, clips: Clips, recipe: R, shape: Shape, device: torch.device) -> Any:
         """All clips on the device, in the form of `read`'s data; or None, to have each batch read as it is needed."""
         return None
 

@@ -22,6 +22,9 @@ class Crops(Modality[VideoInput]):
     tensor_names = ("frames",)
     clips_at_once = 2
 
+    def essentials(self, settings: dict[str, Any]) -> dict[str, Any]:
+        return {"mode": settings["mode"]}
+
     def describe(self, settings: dict[str, Any]) -> str:
         return f"by {settings['detection']['detector']}"
 

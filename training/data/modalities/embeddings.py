@@ -43,12 +43,16 @@ class Embeddings(Modality[EmbeddingInput]):
     noun = "video"
     tensor_names = ("features",)
     keeps_recordings = True
+    can_be_relearnt = False
 
     def stored_clips(self, stored: ShardSet, listed: Sequence[ClipInfo]) -> Clips:
         return _StoredFeatures(stored, listed)
 
     def measure(self, stored: ShardSet, listed: Sequence[ClipInfo]) -> Shape:
         return {"width": stored[listed[0].id].vectors.shape[1]}
+
+    def essentials(self, settings: dict[str, Any]) -> dict[str, Any]:
+        return {"encoder weights": settings["weights"]}
 
     def describe(self, settings: dict[str, Any]) -> str:
         crops = settings["crops"]
@@ -58,7 +62,7 @@ class Embeddings(Modality[EmbeddingInput]):
     def note_on_export(self, settings: dict[str, Any]) -> str:
         return f"The encoder is not in it. Its input `features` is what {settings['encoder']} gives for a clip's crops."
 
-    def preload(self, clips: Clips, shape: Shape, device: torch.device) -> FeatureBank | None:
+    def preload(self, clips: Clips, recipe: EmbeddingInput, shape: Shape, device: torch.device) -> FeatureBank | None:
         if clips.total_frames() * shape["width"] * _BYTES_PER_VALUE >= _MEMORY_SHARE * free_bytes(device):
             return None
         return FeatureBank.of(clips[index] for index in range(len(clips))).to(device)

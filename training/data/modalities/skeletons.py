@@ -1,16 +1,17 @@
 """Skeletons as network input. They are small, so they stay on the device if they fit."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
 from smarthome.data_manifests import LAYOUTS, SmarthomeError
+from smarthome.preprocess.io.errors import first_few
 from smarthome.preprocess.records import ClipInfo
 from smarthome.preprocess.shards.reader import ShardSet
 from smarthome.preprocess.skeletons.recording import SkeletonRecording
-from smarthome.preprocess.skeletons.schema import Skeleton
+from smarthome.preprocess.skeletons.schema import Skeleton, map_joints
 from smarthome.preprocess.timing import evenly_within, frames_in
 from smarthome.training.data import draws
 from smarthome.training.data.memory import free_bytes
@@ -20,6 +21,7 @@ from smarthome.training.zoo.recipes import EvenSkeletonInput, SkeletonInput
 
 from .base import (
     Clips,
+    ClipsInMemory,
     Inputs,
     Loaded,
     Modality,
@@ -34,7 +36,21 @@ from .base import (
 )
 
 _MEMORY_SHARE = 0.25  # of what is free, for all skeletons
-_BYTES_PER_JOINT = 16  # x, y, z and confidence
+_BYTES_PER_VALUE = 4
+
+
+def _bank(
+    skeletons: Iterable[Skeleton | None], shape: Shape, most_frames: int, with_pixels: bool = False
+) -> SkeletonBank:
+    """With the network's joints, which are those of the run that it started from, if any."""
+    layout = LAYOUTS[shape["layout"]]
+    if stored := shape.get("stored_layout"):
+        skeletons = (each and map_joints(each, LAYOUTS[stored], layout, fill=True) for each in skeletons)
+    return SkeletonBank.of(skeletons, layout, shape["persons"], most_frames, with_pixels)
+
+
+def _bank_of_few(skeletons: Sequence[Skeleton | None], shape: Shape, with_pixels: bool = False) -> SkeletonBank:
+    return _bank(skeletons, shape, ClipsInMemory(skeletons).total_frames() + len(skeletons), with_pixels)
 
 
 class _StoredSkeletons(StoredClips):
@@ -67,6 +83,18 @@ class Skeletons(Modality[SkeletonInput]):
         persons = stored.header.dataset.people or max(item.persons for item in facts)
         return {"layout": stored.header.settings["layout"], "persons": persons, "axes": facts[0].axes}
 
+    def essentials(self, settings: dict[str, Any]) -> dict[str, Any]:
+        return {"view": settings["view"] or "raw"}
+
+    def adapted(self, shape: Shape, trained: Shape) -> Shape:
+        if shape["layout"] == trained["layout"]:
+            return shape
+        return shape | {"layout": trained["layout"], "stored_layout": shape["layout"]}
+
+    def caveats_of(self, shape: Shape) -> list[str]:
+        lacking = LAYOUTS[shape.get("stored_layout") or shape["layout"]].lacks(LAYOUTS[shape["layout"]])
+        return [f"The skeletons lack the network's {first_few(lacking)}; the nearest joint stands in."] * bool(lacking)
+
     def check(self, prepared: SkeletonRecording, shape: Shape) -> None:
         if (axes := prepared.raw.joints.shape[-1]) != shape["axes"]:
             raise SmarthomeError(f"is {axes}D, but the run was trained on {shape['axes']}D skeletons")
@@ -76,17 +104,16 @@ class Skeletons(Modality[SkeletonInput]):
             return f"estimated from video by {estimation['estimator']}"
         return settings["source"]
 
-    def preload(self, clips: Clips, shape: Shape, device: torch.device) -> SkeletonBank | None:
-        layout = LAYOUTS[shape["layout"]]
+    def preload(self, clips: Clips, recipe: SkeletonInput, shape: Shape, device: torch.device) -> SkeletonBank | None:
         most_frames = clips.total_frames() + len(clips)  # a clip with nobody in it takes one
-        size_bytes = most_frames * shape["persons"] * len(layout.joints) * _BYTES_PER_JOINT
-        if size_bytes >= _MEMORY_SHARE * free_bytes(device):
+        values = most_frames * shape["persons"] * len(LAYOUTS[shape["layout"]].joints) * (1 + recipe.coordinates)
+        if values * _BYTES_PER_VALUE >= _MEMORY_SHARE * free_bytes(device):
             return None
         skeletons = (clips[index] for index in range(len(clips)))
-        return SkeletonBank.of(skeletons, layout, shape["persons"], most_frames).to(device)
+        return _bank(skeletons, shape, most_frames, with_pixels=recipe.coordinates > 3).to(device)
 
     def read(self, clips: list[Skeleton | None], drawn: np.ndarray, recipe: SkeletonInput, shape: Shape) -> Loaded:
-        return Loaded(SkeletonBank.of_few(clips, LAYOUTS[shape["layout"]], shape["persons"]))
+        return Loaded(_bank_of_few(clips, shape, with_pixels=recipe.coordinates > 3))
 
     def sampler(self, recipe: SkeletonInput, shape: Shape, device: torch.device) -> Sampler:
         return _Sampler(recipe, shape, device)
@@ -96,7 +123,7 @@ class Skeletons(Modality[SkeletonInput]):
 
     def example(self, recipe: SkeletonInput, shape: Shape, batch: int) -> Inputs:
         size = (batch, shape["persons"], recipe.frames, len(LAYOUTS[shape["layout"]].joints))
-        return 0.3 * torch.randn(*size, 3), torch.ones(size), torch.ones(size[:2], dtype=torch.bool)
+        return 0.3 * torch.randn(*size, recipe.coordinates), torch.ones(size), torch.ones(size[:2], dtype=torch.bool)
 
 
 class _Sampler:
@@ -116,8 +143,8 @@ class _Sampler:
 class _WindowSampler:
     def __init__(self, recipe: EvenSkeletonInput, shape: Shape, device: torch.device) -> None:
         self.frames, self.device = recipe.frames, device
-        self.layout, self.persons = LAYOUTS[shape["layout"]], shape["persons"]
-        self.augment = SkeletonAugmenter(recipe, self.layout, flat=shape["axes"] == 2, device=device)
+        self.shape, self.persons = shape, shape["persons"]
+        self.augment = SkeletonAugmenter(recipe, LAYOUTS[shape["layout"]], flat=shape["axes"] == 2, device=device)
 
     def _cut(self, track: Track, start_s: float, end_s: float) -> tuple[Skeleton | None, np.ndarray]:
         """What there is of the window, and where the window's moments lie in that, from 0 to 1."""
@@ -130,7 +157,7 @@ class _WindowSampler:
 
     def __call__(self, tracks: Sequence[Track], spans_s: np.ndarray, drawn: np.ndarray) -> Windowed:
         skeletons, moments = zip(*(self._cut(track, *span) for track, span in zip(tracks, spans_s.tolist())))
-        bank = SkeletonBank.of_few(list(skeletons), self.layout, self.persons).to(self.device)
+        bank = _bank_of_few(skeletons, self.shape).to(self.device)
         clips = torch.arange(len(skeletons), device=self.device)
         values = bank.at(clips, torch.from_numpy(np.array(moments, np.float32)).to(self.device))
         joints, confidence = self.augment(values, torch.from_numpy(drawn).to(self.device))

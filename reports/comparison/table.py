@@ -1,4 +1,4 @@
-"""`compare`: several runs as one table."""
+"""The rows of `compare`."""
 
 import os
 import re
@@ -6,15 +6,14 @@ import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from smarthome.preprocess.io.tables import format_table
-from smarthome.preprocess.records import digest
-from smarthome.training.data.modalities import modality_named
-from smarthome.training.runs.folder import Run
+from smarthome.reports.results import as_typed
 from smarthome.training.runs.held_out import HeldOut
 
-from .results import describe_model
-from .summaries import aligned
+from .entries import Entry, entries_in
+from .styles import STYLES, Table
 
 _FIGURES = {"accuracy": "accuracy", "mean_per_class_accuracy": "mean per class", "map_at_0.5": "mAP at 0.5"}
 
@@ -23,14 +22,18 @@ _FIGURES = {"accuracy": "accuracy", "mean_per_class_accuracy": "mean per class",
 class _Seeds:
     """The runs of one row."""
 
-    runs: list[Run]
-    held_out: list[HeldOut]
+    runs: list[Entry]
+    settings: str = ""  # those in which it differs from other rows of its model
     test_set: int = 0  # from 1, where rows of one dataset and split were scored on different clips
     common_clips: frozenset[tuple[str, str]] = frozenset()  # those that all such rows were scored on
 
     @property
+    def held_out(self) -> list[HeldOut]:
+        return [run.held_out for run in self.runs]
+
+    @property
     def name(self) -> str:
-        names = [run.folder.absolute().name for run in self.runs]
+        names = [run.name for run in self.runs]
         return re.sub(r"[-_]?seed\d*$", "", os.path.commonprefix(names)).rstrip("-_") or names[0]  # noqa: RUF071
 
     @property
@@ -39,30 +42,45 @@ class _Seeds:
 
     @property
     def data(self) -> str:
-        return f"{self.runs[0].config.dataset} {self.runs[0].config.split} {self.part}"
+        return f"{self.runs[0].data} {self.part}"
 
 
-def comparison(runs: Sequence[Run], style: str, cost: bool = False) -> str:
-    by_identity: dict[str, dict[int, Run]] = {}
-    for run in runs:
-        identity = run.config.identity() | {"seed": None, "branches": None, "classes": sorted(run.config.classes)}
-        by_identity.setdefault(digest(identity), {}).setdefault(run.config.seed, run)
-    groups = [_Seeds(list(seeds.values()), list(map(HeldOut.of, seeds.values()))) for seeds in by_identity.values()]
+def comparison(folders: Sequence[Path], style: str, cost: bool = False, with_notes: bool = True) -> str:
+    by_experiment: dict[str, dict[object, Entry]] = {}
+    for entry in entries_in(folders):
+        by_experiment.setdefault(entry.experiment, {}).setdefault(entry.seed, entry)
+    groups = [_Seeds(list(seeds.values())) for seeds in by_experiment.values()]
+    _name_settings(groups)
     clashes = _number_test_sets(groups)
     rows = [_row(group, style == "csv", cost) for group in groups]
-    columns = list(dict.fromkeys(column for row in rows for column, cell in row.items() if cell != ""))
+    named = dict.fromkeys(column for row in rows for column in row)
+    columns = [column for column in named if any(row.get(column, "") != "" for row in rows)]
     if style == "csv":
         return format_table([columns, *([row.get(column, "") for column in columns] for row in rows)]).rstrip("\n")
     columns = [column for column in columns if column != "caveats"]
     # Runs that cannot be compared never share a table.
-    tables: dict[int, list[list[str]]] = defaultdict(lambda: [columns])
+    tables: dict[int, Table] = defaultdict(lambda: [columns])
     for group, row in zip(groups, rows):
         tables[max(group.test_set, 1)].append([str(row.get(column, "")) for column in columns])
     notes = [*map(_not_comparable, clashes), *_caveats(groups)]
-    if style == "markdown":
-        escaped = [re.sub(r"([\\<>\[\]*`])", r"\\\1", note) for note in notes]
-        return "\n\n".join([*map(_markdown, tables.values()), *escaped])
-    return "\n".join(["\n\n".join(map(aligned, tables.values())), *notes])
+    return STYLES[style](list(tables.values()), notes if with_notes else [])
+
+
+def _name_settings(groups: list[_Seeds]) -> None:
+    """A field shows where rows of one model and recipe differ in it, or where a row alone has changed it."""
+    for group in groups:
+        own = group.runs[0]
+        family = [other.runs[0] for other in groups if own.family and other.runs[0].family == own.family]
+        alike = [other for other in family if other.recipe == own.recipe]
+        words = [f"recipe={own.recipe}"] * (len(alike) < len(family))
+        for key, value in own.settings.items():
+            is_changed = value != own.usual.get(key, value) or key == "init"
+            rivals = family if is_changed else alike
+            if value != "" and any(other.settings.get(key, value) != value for other in rivals):
+                words.append(f"{key}={as_typed(value)}")
+        # Setting the number of epochs also clears min_clips_seen.
+        fixed = tuple(word.partition("epochs=")[0] + "min_clips_seen=" for word in words if "epochs=" in word)
+        group.settings = " ".join(word for word in words if not word.startswith(fixed))
 
 
 def _number_test_sets(groups: list[_Seeds]) -> list[str]:
@@ -96,23 +114,17 @@ def _caveats(groups: list[_Seeds]) -> list[str]:
     return [caveat if len(own) == len(groups) else f"{', '.join(own)}: {caveat}" for caveat, own in names.items()]
 
 
-def _markdown(table: list[list[str]]) -> str:
-    cells = [[re.sub(r"([\\|<>\[\]*`])", r"\\\1", " ".join(cell.split())) for cell in row] for row in table]
-    return "\n".join(f"| {' | '.join(row)} |" for row in [cells[0], ["---"] * len(cells[0]), *cells[1:]])
-
-
 def _row(group: _Seeds, numeric: bool, cost: bool) -> dict[str, object]:
     runs, name = group.runs, group.name
-    config, metrics = runs[0].config, [run.metrics for run in runs]
+    metrics = [run.metrics for run in runs]
     first = metrics[0].get(group.part, {})
     row: dict[str, object] = {
         "run": name,
-        "model": describe_model(config),
+        "model": runs[0].model,
+        "settings": group.settings,
         "data": group.data + (f" (set {group.test_set})" if group.test_set else ""),
     }
-    for modality, used in config.sets.items():
-        if used.settings.get("estimation"):
-            row[modality] = modality_named(modality).describe(used.settings)
+    row |= runs[0].sources
     row |= {"seeds": len(runs), "clips": first.get("clips", first.get("segments", ""))}
 
     def add(column: str, values: list[float]) -> None:
@@ -134,7 +146,7 @@ def _row(group: _Seeds, numeric: bool, cost: bool) -> dict[str, object]:
         key, count = ("accuracy", "clips") if "accuracy" in first else ("map_at_0.5", "segments")
         add(f"{_FIGURES[key]} without duplicates", [figures[key] for figures in without])
         row["clips without duplicates"] = without[0][count]
-    for published in (figure for figure in config.published if figure.row == name):
+    for published in (figure for figure in runs[0].published if figure.row == name):
         row["published accuracy"] = published.accuracy or ""
         row["published mean per class"] = published.mean_per_class_accuracy or ""
     if cost:

@@ -28,10 +28,11 @@ from smarthome.preprocess.timing import frames_in
 from smarthome.preprocess.video import decoding
 from smarthome.preprocess.video.encoding import write_video
 from smarthome.preprocess.video.frames import Frame
+from smarthome.reports.drawing import PAPER, captioned, encode, text_strip
 
-from .drawing import PAPER, captioned, encode, skeleton_panel, text_strip
+from . import stick_figures
 
-_TILE, _SHEET_FRAMES, _VIDEO_FRAMES = 220, 6, 150
+_TILE, _SHEET_FRAMES, _VIDEO_FRAMES = 240, 8, 150
 _SEEN, _POSE_MARGIN = 0.5, 0.3  # the confidence of joints that must be in view, and the room around them
 _COLOURS = {
     "candidates": (150, 150, 150),
@@ -89,7 +90,7 @@ class Previewer:
         names = list(self.sets[0])
         return [names[at] for at in np.unique(np.linspace(0, len(names) - 1, count).astype(int))]
 
-    def write(self, clip_id: str, folder: Path, as_video: bool) -> Path:
+    def write(self, clip_id: str, folder: Path, as_video: bool, note: str = "") -> Path:
         clips = [stored[clip_id] for stored in self.sets if clip_id in stored]
         if not clips:
             raise SmarthomeError(f"{clip_id}: no such clip. Ids look like {first_few(self.sets[0])}")
@@ -100,9 +101,8 @@ class Previewer:
             for clip in clips
             for row in (self._video_rows if clip.header.stage == "crops" else self._skeleton_rows)(clip, moments)
         ]
-        title = [(f"{clip_id}: {clips[0].label}", (0, 0, 0))] + [
-            (flag, (220, 0, 0)) for clip in clips for flag in clip.flags
-        ]
+        warnings = [note] * bool(note) + [flag for clip in clips for flag in clip.flags]
+        title = [(f"{clip_id}: {clips[0].label}", (0, 0, 0))] + [(text, (220, 0, 0)) for text in warnings]
         title += [("synthetic", (90, 90, 90))] * clips[0].header.dataset.synthetic
         title += list(_COLOURS.items()) * (clips[0].header.stage == "crops" and not as_video)
 
@@ -129,14 +129,20 @@ class Previewer:
             except SmarthomeError as error:
                 log.warning(f"Showing only what is stored. {error}")
 
-        def row(name: str, skeleton: Skeleton) -> Row:
-            for frame in (moments * (len(skeleton.times_s) - 1)).round().astype(int):
-                bodies = skeleton.joints[frame, skeleton.present[frame]] if len(skeleton.times_s) else np.empty(0)
+        def row(name: str, skeleton: Skeleton, view: str) -> Row:
+            frames = (moments * (len(skeleton.times_s) - 1)).round().astype(int).tolist()
+            for frame, panel in zip(
+                frames, stick_figures.panels(skeleton, LAYOUTS[settings.layout], view, frames, _TILE)
+            ):
+                is_seen = len(skeleton.times_s) and skeleton.present[frame].any()
                 yield captioned(
-                    skeleton_panel(bodies, LAYOUTS[settings.layout], _TILE), name + " (nobody)" * (not len(bodies))
+                    panel, f"{skeleton.times_s[frame]:.1f} s, {name}, {view}" if is_seen else f"{name} (nobody)"
                 )
 
-        rows = [row(name, skeleton) for name, skeleton in shown.items()]
+        *others, (name, stored) = shown.items()
+        rows = [row(*other, "front") for other in others] + [
+            row(name, stored, view) for view in stick_figures.views_of(stored)
+        ]
         return [self._on_frames(clip, moments), *rows] if settings.estimation else rows
 
     def _on_frames(self, clip: Any, moments: np.ndarray) -> Row:

@@ -1,0 +1,61 @@
+"""The commands of smarthome-train that make tables and pictures of finished runs."""
+
+from pathlib import Path
+
+import click
+
+from smarthome.data_manifests import SmarthomeError
+from smarthome.preprocess.stages.workspace import Workspace
+
+from .common import PATH, workspace_options
+from .results import run_argument, shards_if_moved
+
+
+@click.command()
+@click.argument("folders", metavar="RUN...", nargs=-1, required=True, type=PATH)
+@click.option("--format", "style", type=click.Choice(["text", "markdown", "latex", "csv"]), default="text")
+@click.option("--cost", is_flag=True, help="Add parameters, FLOPs and training time.")
+def compare(folders: tuple[Path, ...], style: str, cost: bool) -> None:
+    """One table of runs. Those that differ only in their seed share a row, as mean and standard deviation."""
+    from smarthome.reports.comparison.table import comparison
+
+    click.echo(comparison(folders, style, cost))
+
+
+@click.command()
+@run_argument
+@workspace_options(default=None)
+@click.option("--out", type=PATH, help="The folder to write to.  [default: RUN/figures]")
+def figures(folder: Path, workspace: Workspace, out: Path | None) -> None:
+    """Write the figures of a run's report as PDF files."""
+    from smarthome.reports.figures import write_figures
+    from smarthome.training.runs.folder import FIGURES, Run
+    from smarthome.training.tasks.evaluation import split_of
+
+    run, split = Run(folder).require_finished(), None
+    try:
+        split = split_of(run, workspace.dataset, shards_if_moved(run, workspace))
+    except SmarthomeError as error:
+        click.echo(f"Leaving out the figures that need its clips. {error}", err=True)
+    for path in write_figures(run, split, out or folder / FIGURES):
+        click.echo(path)
+
+
+@click.command()
+@run_argument
+@workspace_options(default=None)
+@click.option("--count", type=click.IntRange(1), default=6, help="How many clips.")
+@click.option("--video", is_flag=True, help="Write a short MP4 in place of a contact sheet.")
+@click.option("--out", type=PATH, default="previews", help="The folder to write to.")
+def mistakes(folder: Path, workspace: Workspace, count: int, video: bool, out: Path) -> None:
+    """Draw the held-out clips that a run was surest of, and wrong about. Where there is video, they show people."""
+    from smarthome.reports.previews.mistakes import write_mistakes
+    from smarthome.training.runs.folder import Run
+    from smarthome.training.tasks.evaluation import split_of
+
+    run = Run(folder).require_finished()
+    split = split_of(run, workspace.dataset, shards_if_moved(run, workspace))
+    dataset = workspace.dataset or run.config.origin.dataset
+    click.echo(
+        "\n".join(write_mistakes(run, split, dataset, workspace.data, out, count, video)) or "It made no mistake."
+    )

@@ -1,0 +1,69 @@
+"""`search`, with a command for each model."""
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from smarthome.training.zoo import MODELS
+from smarthome.training.zoo.spec import ModelSpec
+
+from .fit import DeviceOptions, device_options, parse_pairs, run_options
+
+if TYPE_CHECKING:
+    from smarthome.training.engine.plan import RunOptions
+
+
+def _command_for(spec: ModelSpec[Any]) -> click.Command:
+    @click.command(spec.name, help=spec.summary)
+    @run_options(spec, folder_help="Where the trials are kept.  [default: runs/DATASET-MODEL-SPLIT-search]")
+    @click.option(
+        "--vary",
+        "varied",
+        multiple=True,
+        required=True,
+        metavar="KEY=LOW..HIGH|A,B,C",
+        callback=parse_pairs,
+        help="A recipe field to search. Lists are separated by slashes: widths=32,64/48,96.",
+    )
+    @click.option("--trials", type=click.IntRange(1), default=20, help="In all. The first is the recipe as it stands.")
+    @click.option("--seed", type=click.IntRange(0, 2**32), default=0)
+    @device_options
+    def command(
+        options: "RunOptions", jobs: int | None, varied: dict[str, str], trials: int, seed: int, hardware: DeviceOptions
+    ) -> None:
+        from dataclasses import replace
+
+        from smarthome.reports.results import describe_search
+        from smarthome.training.engine.distributed import Cluster, choose_device
+        from smarthome.training.engine.execution import Execution, share_cores
+        from smarthome.training.engine.search import search
+
+        cluster = Cluster(choose_device(hardware.device))
+        execution = Execution(cluster, hardware.micro_batch, workers=share_cores(cluster, jobs))
+        found = search(replace(options, seed=seed), varied, trials, execution)
+        click.echo(describe_search(found))
+        click.echo(_training_command(options, found.best.values))
+
+    return command
+
+
+def _training_command(options: "RunOptions", values: dict[str, Any]) -> str:
+    """The user's own, with the best values and the seed left open."""
+    words = ["smarthome-train", options.model, *[str(options.user_code)] * bool(options.user_code)]
+    words += ["--dataset", options.dataset, "--split", options.split]
+    words += ["--shards", str(options.shards)] * (options.shards != Path("shards"))
+    words += ["--recipe", options.recipe] * (options.recipe != "default")
+    words += ["--init", options.init] if options.init else []
+    words += [word for name, folder in options.branch_runs.items() for word in (f"--{name}", str(folder))]
+    words += [word for key, value in (options.overrides | values).items() for word in ("--set", f"{key}={value}")]
+    return shlex.join(words)
+
+
+search = click.Group(
+    "search",
+    commands=list(map(_command_for, MODELS.values())),
+    subcommand_metavar="MODEL [ARGS]...",
+    help="Search recipe fields by their validation figure, and print the command for the best. No test clip is read.",
+)

@@ -1,0 +1,91 @@
+"""A run's results taken apart, for its report and for its figures."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+from smarthome.training.data.splits import Split
+from smarthome.training.runs.folder import Run
+from smarthome.training.runs.predictions import read_predictions
+from smarthome.training.tasks.metrics import wilson_interval
+
+_WORST_CONFUSIONS, _EXAMPLES = 10, 3
+_CURVES = {
+    "loss": {"loss": "training", "val_loss": "validation"},
+    "validation": {
+        "val_accuracy": "accuracy",
+        "val_mean_per_class_accuracy": "mean per class",
+        "val_map_at_0.5": "mAP at 0.5",
+    },
+}
+
+
+class Share(NamedTuple):
+    key: object
+    clips: int
+    accuracy: float
+    interval: tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    """Classes are in the run's order throughout."""
+
+    groups: dict[str, list[Share]]  # by class, camera and subject
+    matrix: list[tuple[str, int, list[int]]]  # each true class that has clips, their count, and its row
+    confusions: list[tuple[str, str, int, int, list[str]]]  # true, taken for, clips, out of, and a few ids
+
+    @classmethod
+    def of(cls, run: Run, split: Split | None) -> Self:
+        """Without the `split`, cameras and subjects are not known."""
+        found, classes = read_predictions(run.folder), run.config.classes
+        right = [label == guess for label, guess in zip(found.labels, found.predicted)]
+        confused = defaultdict(list)
+        for clip, label, guess in zip(found.clips, found.labels, found.predicted):
+            confused[label, guess].append(clip)
+        totals = Counter(found.labels)
+        groups = {"class": _accuracy_by(found.labels, right, order=classes)}
+        if split:
+            infos = {clip.id: clip for clip in split.clips}
+            for name in ("camera", "subject"):
+                keys = [getattr(infos[clip], name) for clip in found.clips]
+                order = sorted(set(keys) - {None}, key=lambda key: (isinstance(key, str), key))
+                groups[name] = _accuracy_by(keys, right, order)
+        mistakes = sorted((pair for pair in confused if pair[0] != pair[1]), key=lambda pair: -len(confused[pair]))
+        return cls(
+            groups={name: rows for name, rows in groups.items() if rows},
+            matrix=[
+                (label, totals[label], [len(confused.get((label, guess), ())) for guess in classes])
+                for label in classes
+                if totals[label]
+            ],
+            confusions=[
+                (*pair, len(confused[pair]), totals[pair[0]], confused[pair][:_EXAMPLES])
+                for pair in mistakes[:_WORST_CONFUSIONS]
+            ],
+        )
+
+
+def _accuracy_by(keys: Iterable[object], right: list[bool], order: Sequence[object]) -> list[Share]:
+    outcomes = defaultdict(list)
+    for key, outcome in zip(keys, right):
+        outcomes[key].append(outcome)
+    present = ((key, outcomes[key]) for key in order if key in outcomes)
+    return [Share(key, len(own), sum(own) / len(own), wilson_interval(sum(own), len(own))) for key, own in present]
+
+
+def curves_of(run: Run) -> dict[str, Mapping[str, Sequence[float]]]:
+    """By chart and line, a value for each epoch."""
+    if run.config.spec.only_joins_branches:
+        return {}
+    if run.config.folds:
+        return {
+            "loss": {name: [row["loss"] for row in fold.history] for name, fold in zip(run.config.folds, run.folds)}
+        }
+    history = run.history
+    charts = {
+        title: {name: [row[key] for row in history] for key, name in columns.items() if key in history[0]}
+        for title, columns in _CURVES.items()
+    }
+    return {title: lines for title, lines in charts.items() if lines}

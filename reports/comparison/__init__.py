@@ -1,0 +1,1 @@
+"""`compare`: several runs as one table."""

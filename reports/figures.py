@@ -1,0 +1,44 @@
+"""`figures`: what a run's report shows, as PDF files for a paper."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from smarthome.preprocess.io.atomic import write_bytes
+from smarthome.training.data.splits import Split
+from smarthome.training.runs.checkpoints import load_network
+from smarthome.training.runs.folder import Run
+
+from . import charts
+from .breakdown import Breakdown, curves_of
+from .insight import GALLERIES
+
+
+def write_figures(run: Run, split: Split | None, folder: Path) -> Iterator[Path]:
+    """Without the `split`, only those that the run's own files give. None shows a person."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with charts.chart_style():
+        for name, figure in _figures(run, split):
+            write_bytes(folder / f"{name}.pdf", charts.as_pdf(figure))
+            yield folder / f"{name}.pdf"
+
+
+def _figures(run: Run, split: Split | None) -> Iterator[tuple[str, Figure]]:
+    for title, lines in curves_of(run).items():
+        yield title, charts.curve_chart(lines, title)
+    figures = run.metrics.get("test") or run.metrics.get("val") or {}
+    if "accuracy" in figures:
+        breakdown = Breakdown.of(run, split)
+        yield (
+            "confusion-matrix",
+            charts.matrix_chart({label: row for label, _, row in breakdown.matrix}, run.config.classes),
+        )
+        for name, rows in breakdown.groups.items():
+            bars = {str(row.key): row.accuracy for row in rows}
+            yield f"accuracy-by-{name}", charts.bar_chart(bars, name, "accuracy, %", [row.interval for row in rows])
+    elif figures:
+        yield "precision-by-class", charts.bar_chart(figures["per_class_ap_at_0.5"], "class", "AP at IoU 0.5, %")
+    for name in run.config.spec.pictures(run.recipe) if split and run.trained else ():
+        if split and (pictures := GALLERIES[name].draw(run, split, load_network(run), False)):
+            yield name, charts.picture_chart({picture.caption: picture.content for picture in pictures})

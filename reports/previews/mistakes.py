@@ -1,0 +1,42 @@
+"""`mistakes`: previews of the held-out clips that a run named wrongly."""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from smarthome.data_manifests import SmarthomeError, UsageError
+from smarthome.training.data.splits import Split
+from smarthome.training.runs.folder import PREDICTIONS, Run
+from smarthome.training.runs.predictions import Predictions
+
+from .sheets import Previewer
+
+
+def worst_mistakes(found: Predictions) -> list[tuple[str, str, float]]:
+    """Clip, prediction and its probability. The surest of each kind of confusion come before any kind's second."""
+    wrong = [row for row, (label, guess) in enumerate(zip(found.labels, found.predicted)) if label != guess]
+    taken, ranked = Counter[tuple[str, str]](), []
+    for row in sorted(wrong, key=lambda row: -found.scores[row].max()):
+        kind = found.labels[row], found.predicted[row]
+        taken[kind] += 1
+        ranked.append((taken[kind], (found.clips[row], found.predicted[row], float(found.scores[row].max()))))
+    return [mistake for _, mistake in sorted(ranked, key=lambda pair: pair[0])]
+
+
+def write_mistakes(
+    run: Run, split: Split, dataset: str, data: Path, out: Path, count: int, as_video: bool
+) -> Iterator[str]:
+    """A line about each file, as it is written."""
+    if run.config.spec.finds_segments:
+        raise UsageError("a segments run names no clips. Draw what it finds with predict")
+    if not split.scored:
+        raise SmarthomeError(f"{run.folder}: holds no clips out, so it has no mistakes to show")
+    found = Predictions.pooled([(run.require_finished().folder / PREDICTIONS).read_text("utf-8")], run.config.classes)
+    names = {name: stored.folder.name for name, stored in split.sets.items()}
+    leading = split.sets[split.leading]
+    crops = names.get("crops") or leading.header.crops_from or None
+    previewer = Previewer(dataset, data, leading.folder.parents[2], names.get("skeletons"), crops)
+    labels = dict(zip(found.clips, found.labels))
+    for clip, guess, chance in worst_mistakes(found)[:count]:
+        note = f"taken for {guess} ({chance:.0%})"
+        yield f"{previewer.write(clip, out, as_video, note)}: {labels[clip]}, {note}"

@@ -1,0 +1,70 @@
+"""What a plan finds in its folder: the same run, which it goes on with, or another, which it may have to clear."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from smarthome.data_manifests import SmarthomeError
+from smarthome.preprocess.io.atomic import write_bytes
+from smarthome.preprocess.io.sources import Source
+from smarthome.training.runs import folder as runs
+from smarthome.training.runs.folder import Run
+
+from .plan import Plan
+
+
+def is_finished(plan: Plan) -> bool:
+    run, overwrite = Run(plan.folder), plan.options.overwrite
+    if not (plan.folder / runs.CONFIG).exists():
+        if foreign := [name for name in runs.OWN_FILES if (plan.folder / name).exists()]:
+            raise SmarthomeError(f"{plan.folder}: is not a run folder, yet holds a {foreign[0]}. Pass another --run")
+        return False
+    differences = differences_from(run, plan)
+    resumable = (plan.folder / runs.RESUME).exists()
+    if differences and run.has_results and not overwrite:
+        raise SmarthomeError(
+            f"{plan.folder}: holds a run with other settings ({', '.join(differences)}). "
+            "Pass another --run to keep both, or --overwrite to replace it"
+        )
+    if run.trained and not (run.finished or resumable or overwrite or plan.config.spec.only_joins_branches):
+        raise SmarthomeError(
+            f"{plan.folder}: holds trained weights, but no {runs.METRICS}. "
+            "Score them with evaluate, or pass --overwrite to train them again"
+        )
+    return run.finished and not differences
+
+
+def differences_from(run: Run, plan: Plan) -> list[str]:
+    """How the stored run differs from the planned one, in words."""
+    old, new = run.config.identity(), plan.config.identity()
+    old_recipe, new_recipe = old.pop("recipe"), new.pop("recipe")
+    differences = [
+        f"{key} was {value}" if key in ("model", "seed", "split") else f"its {key} changed"
+        for key, value in old.items()
+        if value != new.get(key)
+    ]
+    return differences + [f"{key} was {value}" for key, value in old_recipe.items() if value != new_recipe.get(key)]
+
+
+def _clear(run: Run, spared: Path | None) -> None:
+    """Only our own files go. Those of a run's branches stay, as they may serve again."""
+    for fold in run.folds if (run.folder / runs.CONFIG).exists() else ():
+        for folder in (*(fold.folder / name for name in run.config.branches), fold.folder):
+            _clear(Run(folder), spared)
+            with suppress(OSError):  # the user keeps something there
+                folder.rmdir()
+    stale = [
+        *run.folder.glob("tensorboard/events.out.tfevents.*"),
+        *(run.folder / runs.FIGURES / f"{name}.pdf" for name in runs.FIGURE_NAMES),
+    ]
+    for path in (*stale, *(run.folder / n for n in runs.OWN_FILES)):
+        if path.resolve() != spared:
+            path.unlink(missing_ok=True)
+
+
+def prepare_folder(plan: Plan) -> None:
+    user_code = plan.options.user_code
+    if (plan.folder / runs.CONFIG).exists() and differences_from(Run(plan.folder), plan):
+        _clear(Run(plan.folder), spared=user_code.file.resolve() if user_code else None)
+    runs.write_json(plan.folder / runs.CONFIG, plan.config.as_stored())
+    if user_code:
+        write_bytes(plan.folder / runs.CUSTOM_CODE, Source(user_code.file).read())

@@ -1,0 +1,105 @@
+"""`--init RUN`: starting from the weights of a finished run, which may know other classes and other joints."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from smarthome.data_manifests import SmarthomeError
+from smarthome.preprocess.io.errors import first_few
+from smarthome.preprocess.io.tables import label_key
+from smarthome.training.data.modalities import modality_named
+from smarthome.training.data.modalities.base import Shape
+from smarthome.training.data.splits import Split
+from smarthome.training.runs.checkpoints import load_network
+from smarthome.training.runs.folder import Run
+from smarthome.training.tasks.other_data import differences, learnt_by
+from smarthome.training.zoo.recipes import ClassifierRecipe, Recipe, field_names
+from smarthome.training.zoo.spec import ModelSpec, UserCode
+
+_SLOWER = 0.25  # of the recipe's rate, unless the user sets one
+# These say how a network is trained, and not what it is, so they stay those of the recipe that the user chose.
+_TRAINING_FIELDS = field_names(ClassifierRecipe) | {
+    *("turn", "tilt", "pitch", "stretch", "limbs", "jitter_m", "time_warp", "zoom", "colour_jitter"),
+    *("dropout", "block_dropout", "norm_momentum", "frozen", "embedding_weight", "skeleton_weight"),
+}
+
+
+@dataclass(frozen=True)
+class Start:
+    run: Run
+    branch: str = ""  # the part of its network that is taken; all of it by default
+
+    def __str__(self) -> str:
+        """RunConfig.started_from."""
+        config = self.run.config
+        return f"{config.dataset} {config.split} {config.experiment()[:6]}"
+
+    def require_fit_for(self, spec: ModelSpec[Any]) -> None:
+        models = [spec.name, *(branch.model.name for branch in spec.branches.values() if branch.needed_if is None)]
+        if self.run.config.model not in models:
+            raise SmarthomeError(
+                f"{self.run.folder}: is a run of {self.run.config.model}, not of {' or '.join(models)}"
+            )
+
+    def replaces_branches(self, spec: ModelSpec[Any]) -> bool:
+        """Its weights already hold theirs."""
+        return self.run.config.model == spec.name and not spec.only_joins_branches
+
+    def for_branch(self, parent: ModelSpec[Any], name: str) -> "Start | None":
+        if self.run.config.model == parent.name:
+            return replace(self, branch=name)
+        return self if self.run.config.model == parent.branches[name].model.name else None
+
+    def architecture(self, recipe: Recipe) -> dict[str, Any]:
+        """The fields of `recipe` that the weights dictate."""
+        theirs = vars(self.run.recipe)
+        return {key: theirs[key] for key in vars(recipe) if key in theirs and key not in _TRAINING_FIELDS}
+
+    def adapted(self, shapes: dict[str, Shape]) -> dict[str, Shape]:
+        trained = self.run.config.shapes
+        return {name: modality_named(name).adapted(own, trained.get(name, own)) for name, own in shapes.items()}
+
+    def require_usable(self, split: Split) -> None:
+        config = self.run.config
+        for name in split.sets.keys() & config.sets.keys():
+            if not modality_named(name).can_be_relearnt and (other := differences(config, name, split.sets[name])):
+                raise SmarthomeError(f"{self.run.folder}: cannot be fine-tuned on {split.sets[name].folder}: {other}")
+        if seen := sorted(learnt_by(config, split).intersection(clip.id for clip in split.scored)):
+            raise SmarthomeError(
+                f"{self.run.folder}: has learnt from {len(seen):,} of the clips that would be scored "
+                f"({first_few(seen)}). Use its own split, {config.split}, or --split all"
+            )
+
+    @torch.no_grad()
+    def load_into(
+        self, network: nn.Module, with_a_class_more: nn.Module, classes: list[str], code: UserCode | None
+    ) -> None:
+        """Tensors that grow with the classes stay as they are, but for the rows of classes that the run knows."""
+        source = load_network(self.run, user_code=code).get_submodule(self.branch).state_dict()
+        own, larger = network.state_dict(), with_a_class_more.state_dict()
+        by_class = {key for key in own if own[key].shape != larger[key].shape}
+        unfit = [key for key in own.keys() - by_class if key not in source or source[key].shape != own[key].shape]
+        if unfit:
+            raise SmarthomeError(
+                f"{self.run.folder}: its weights do not fit this network ({first_few(sorted(unfit))}). "
+                "Leave the settings of its architecture as they are"
+            )
+        for key, tensor in own.items():
+            if key not in by_class:
+                tensor.copy_(source[key])
+            elif key in source and tensor.shape[1:] == larger[key].shape[1:] == source[key].shape[1:]:
+                self._copy_known_rows(tensor, source[key], classes)
+
+    def _copy_known_rows(self, target: Tensor, source: Tensor, classes: list[str]) -> None:
+        known = {label_key(name): row for row, name in enumerate(self.run.config.classes)}
+        for row, name in enumerate(classes[: len(target)]):
+            if (theirs := known.get(label_key(name), len(source))) < len(source):
+                target[row] = source[theirs]
+        if len(target) - len(classes) == len(source) - len(self.run.config.classes) == 1:  # the background's
+            target[-1] = source[-1]
+
+
+def slowed(recipe: Recipe) -> Recipe:
+    return replace(recipe, lr=recipe.lr * _SLOWER)

@@ -1,0 +1,51 @@
+"""A plan's network, with the weights that it starts from."""
+
+from collections.abc import Mapping
+
+import msgspec
+import torch
+from torch import nn
+
+from smarthome.preprocess.io.errors import errors_about
+from smarthome.training.data.loader import example_inputs
+from smarthome.training.runs import checkpoints
+from smarthome.training.runs import folder as runs
+from smarthome.training.runs.config import RunConfig
+from smarthome.training.runs.folder import Run
+
+from .claiming import differences_from
+from .plan import Plan
+
+
+def new_network(plan: Plan) -> nn.Module:
+    """With its first weights, unless it is about to be resumed."""
+    config, user_code = plan.config, plan.options.user_code
+    torch.manual_seed(config.seed)
+    network = _built(config, plan)
+    resumes = (plan.folder / runs.RESUME).exists() and not differences_from(Run(plan.folder), plan)
+    if resumes:
+        return network
+    if plan.start and (plan.start.branch or plan.start.replaces_branches(config.spec)):
+        with_a_class_more = _built(msgspec.structs.replace(config, classes=[*config.classes, ""]), plan)
+        plan.start.load_into(network, with_a_class_more, config.classes, user_code)
+    elif config.spec.load_pretrained:
+        config.spec.load_pretrained(network, plan.recipe, plan.options.init)
+    return network
+
+
+def _built(config: RunConfig, plan: Plan) -> nn.Module:
+    network = checkpoints.build_network(config, plan.recipe, user_code := plan.options.user_code)
+    if user_code:  # a trial, which also gives lazy layers their shapes
+        with errors_about(str(user_code), Exception), torch.no_grad():
+            network.eval()(*example_inputs(config.shapes, plan.recipe, batch=2).values())
+    return network
+
+
+def transfer_branches(plan: Plan, network: nn.Module, trained: Mapping[str, nn.Module] | None = None) -> None:
+    """From their run folders, unless they were `trained` in memory."""
+    for name, branch in plan.branches.items():
+        run = Run(branch.folder)
+        theirs, ours = (branch if trained else run).config.classes, plan.config.classes
+        outputs = [theirs.index(label) for label in ours] if set(theirs) == set(ours) else None
+        source = trained[name] if trained else checkpoints.load_network(run)
+        plan.config.spec.branches[name].transfer(network, source, plan.recipe, outputs)

@@ -1,0 +1,66 @@
+"""`--vary`: the values that a search may give each field."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from smarthome.training.zoo.recipes import RecipeError
+
+_WIDE = 10  # a range whose ends are this many times apart is searched on a logarithmic scale
+_DIGITS = 3  # of a drawn number, so that the winner's command is short and yet exact
+
+
+@dataclass(frozen=True)
+class _Range:
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Space:
+    fields: dict[str, _Range | tuple[str, ...]]
+
+    @classmethod
+    def parse(cls, varied: Mapping[str, str], settings: Mapping[str, Any]) -> Self:
+        """`LOW..HIGH` or `A,B,C`, and `32,64/48,96` for a field that is a list. `settings` tell each field's type."""
+        fields: dict[str, _Range | tuple[str, ...]] = {}
+        for key, text in varied.items():
+            if ".." in text:
+                fields[key] = _range(key, text, is_whole=type(settings.get(key)) is int)
+                continue
+            choices = text.split("/" if isinstance(settings.get(key), list) else ",")
+            fields[key] = tuple(dict.fromkeys(choice.strip() for choice in choices))
+            if len(set(choices)) < 2:
+                raise RecipeError(f"--vary {key}={text} is one value. Write LOW..HIGH, A,B,C, or for lists 32,64/48,96")
+        return cls(fields)
+
+    def extremes(self) -> Iterator[dict[str, Any]]:
+        """Each choice, and each range's ends, one field at a time."""
+        for key, allowed in self.fields.items():
+            yield from ({key: value} for value in (vars(allowed).values() if isinstance(allowed, _Range) else allowed))
+
+    def distributions(self, optuna: Any) -> dict[str, Any]:
+        kinds, made = optuna.distributions, {}
+        for key, allowed in self.fields.items():
+            if isinstance(allowed, _Range):
+                kind = kinds.IntDistribution if isinstance(allowed.low, int) else kinds.FloatDistribution
+                made[key] = kind(allowed.low, allowed.high, log=0 < _WIDE * allowed.low <= allowed.high)
+            else:
+                made[key] = kinds.CategoricalDistribution(allowed)
+        return made
+
+    def rounded(self, values: dict[str, Any]) -> dict[str, Any]:
+        for key, allowed in self.fields.items():
+            if isinstance(allowed, _Range) and isinstance(values[key], float):
+                values[key] = min(max(float(f"{values[key]:.{_DIGITS}g}"), allowed.low), allowed.high)
+        return values
+
+
+def _range(key: str, text: str, is_whole: bool) -> _Range:
+    try:
+        low, high = map(int if is_whole else float, text.split(".."))
+    except ValueError:
+        raise RecipeError(f"--vary {key}={text} is not LOW..HIGH with two {'whole ' * is_whole}numbers") from None
+    if not low < high:
+        raise RecipeError(f"--vary {key}={text}: the lower end comes first")
+    return _Range(low, high)

@@ -1,0 +1,79 @@
+"""The fusion of several runs' probabilities, and the folder in which `score --fuse --out` keeps it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from smarthome.data_manifests import SmarthomeError
+from smarthome.preprocess.io.atomic import sole_writer, write_bytes
+from smarthome.preprocess.io.errors import errors_about
+from smarthome.preprocess.io.sources import Source
+from smarthome.preprocess.records import digest
+
+from .config import FORMAT_VERSION
+from .folder import METRICS, OWN_FILES, PREDICTIONS, Run, write_json
+from .predictions import Predictions
+
+FUSED = "fused.json"
+
+
+class FusedConfig(msgspec.Struct, frozen=True):
+    format_version: int
+    dataset: str
+    split: str
+    models: list[str]
+    seeds: list[int]
+    experiments: list[str]  # each run's RunConfig.experiment()
+
+
+@dataclass(frozen=True)
+class Fused:
+    folder: Path
+
+    @cached_property
+    def config(self) -> FusedConfig:
+        with errors_about(self.folder / FUSED, msgspec.DecodeError):
+            return msgspec.json.decode(Source(self.folder / FUSED).read(), type=FusedConfig)
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        with errors_about(self.folder / METRICS, msgspec.DecodeError):
+            return msgspec.json.decode(Source(self.folder / METRICS).read(), type=dict[str, Any])
+
+    def save(self, runs: Sequence[Run], found: Predictions, figures: dict[str, Any]) -> None:
+        """It replaces an earlier fusion, and nothing else. `figures` are by part."""
+        if not (self.folder / FUSED).exists() and (held := [n for n in OWN_FILES if (self.folder / n).exists()]):
+            raise SmarthomeError(f"{self.folder}: holds a {held[0]} that is no fusion's. Pass another --out")
+        configs, metrics = [run.config for run in runs], [run.metrics for run in runs]
+        config = FusedConfig(
+            FORMAT_VERSION,
+            configs[0].dataset,
+            configs[0].split,
+            models=[each.model for each in configs],
+            seeds=[each.seed for each in configs],
+            experiments=[each.experiment() for each in configs],
+        )
+        flops = [each["cost"]["flops"] for each in metrics]
+        details = {
+            "training": {
+                "seconds": sum(each["training"]["seconds"] for each in metrics),
+                "device": metrics[0]["training"]["device"],
+            },
+            "cost": {
+                "parameters": sum(each["cost"]["parameters"] for each in metrics),
+                "flops": sum(flops) if all(flops) else None,
+            },
+            "caveats": list(dict.fromkeys(caveat for each in metrics for caveat in each["caveats"])),
+        }
+        with sole_writer(self.folder):
+            (self.folder / METRICS).unlink(missing_ok=True)
+            write_json(self.folder / FUSED, config)
+            write_bytes(self.folder / PREDICTIONS, found.as_csv().encode())
+            write_json(self.folder / METRICS, figures | details)
+
+    def experiment(self) -> str:
+        return digest(sorted(self.config.experiments))

@@ -1,0 +1,49 @@
+"""Where a run goes when the user names no folder."""
+
+import glob
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from smarthome.data_manifests import SmarthomeError
+from smarthome.preprocess.records import digest
+
+from .config import RunConfig
+from .folder import SEED, Run
+
+RUNS = Path("runs")
+_LONGEST_SUFFIX = 40
+
+
+def usual_name(dataset: str, model: str, split: str, recipe: str) -> str:
+    words = [dataset, model, re.sub(r"[^\w.+-]", "_", split)]  # a fold's name holds a subject's
+    return "-".join(words + [recipe] * (recipe != "default"))
+
+
+def with_seed(name: str, seed: int) -> Path:
+    return RUNS / (f"{name}-{SEED}{seed}" if seed else name)
+
+
+def default_folder(config: RunConfig, changes: Mapping[str, Any], overwrite: bool) -> Path:
+    """The first settings keep the usual name, for all their seeds. Others get a suffix, from the user's `changes`."""
+    usual, settings = usual_name(config.dataset, config.model, config.split, config.recipe_name), config.settings()
+    spelt = re.sub(r"[^\w.+-]", "_", "-".join(f"{key}{value}" for key, value in sorted(changes.items())))
+    suffixes = [spelt] * (0 < len(spelt) <= _LONGEST_SUFFIX) + [digest(settings)[:6]]
+    held = {name: _settings_under(name) for name in (usual, *(f"{usual}-{suffix}" for suffix in suffixes))}
+    if own := [name for name, by_folder in held.items() if by_folder.get(with_seed(name, config.seed)) == settings]:
+        return with_seed(own[0], config.seed)
+    of_other_seeds = [name for name, by_folder in held.items() if list(by_folder.values())[:1] == [settings]]
+    free = [name for name, by_folder in held.items() if overwrite or not by_folder]
+    return with_seed([*of_other_seeds, *free, usual][0], config.seed)
+
+
+def _settings_under(name: str) -> dict[Path, dict[str, Any]]:
+    """Of the runs of this name, whatever their seed. One that never got going holds no name."""
+    found = {}
+    for folder in (RUNS / name, *sorted(RUNS.glob(f"{glob.escape(name)}-{SEED}[0-9]*"))):
+        with suppress(SmarthomeError):
+            if (run := Run(folder)).has_results:
+                found[folder] = run.config.settings()
+    return found

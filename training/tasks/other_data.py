@@ -1,0 +1,94 @@
+"""A trained run beside data that is not its own: what fits, and what it has already seen."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from smarthome.data_manifests import SmarthomeError
+from smarthome.preprocess.catalog.recordings import dataset_name
+from smarthome.preprocess.io.errors import first_few
+from smarthome.preprocess.io.tables import label_key
+from smarthome.preprocess.shards.format import set_names
+from smarthome.preprocess.shards.reader import ShardSet
+from smarthome.preprocess.stages.sets import open_complete_set, open_shards
+from smarthome.training.data.caveats import caveats_of
+from smarthome.training.data.folds import ALL
+from smarthome.training.data.modalities import modality_named
+from smarthome.training.data.splits import Split, split_sets
+from smarthome.training.runs.config import RunConfig, SetUsed
+
+
+def differences(config: RunConfig, name: str, stored: ShardSet) -> str:
+    """In words, how a set was prepared otherwise than the run's own, where that matters."""
+    ours, theirs = map(modality_named(name).essentials, (config.sets[name].settings, stored.header.settings))
+    return ", ".join(f"it has {key} {theirs[key]}, but the run {ours[key]}" for key in ours if ours[key] != theirs[key])
+
+
+def learnt_by(config: RunConfig, split: Split) -> set[str]:
+    """The ids among the split's sets that the run trained on. A dataset is known by its name."""
+    if config.dataset == split.dataset.name:
+        with suppress(SmarthomeError):  # its protocol is gone
+            return {clip.id for clip in split_sets(config.split, split.sets).parts["train"]}
+    return set()
+
+
+def open_like(config: RunConfig, name: str, shards: Path, dataset: str, named: str | None) -> ShardSet:
+    """The `named` set, or else one that was prepared as the run's own was."""
+    folder, own = shards / dataset_name(dataset) / name, config.sets[name].name
+    present = sorted(set_names(shards, dataset_name(dataset), name), key=lambda each: each != own)
+    alike = (each for each in present if not differences(config, name, open_shards(folder / each)))
+    stored = open_complete_set(shards, dataset, name, named or next(alike, None), own)
+    if other := differences(config, name, stored):
+        raise SmarthomeError(f"{stored.folder}: {other}. Prepare these clips as the run's were")
+    return stored
+
+
+def transferred(config: RunConfig, split: Split, renamed: Mapping[str, str]) -> tuple[RunConfig, Split, list[str]]:
+    """The run's config for these sets, their held-out clips under the run's class names, and the caveats."""
+    names = _class_names(config.classes, split.classes, renamed)
+    held_out = split.scored or split.clips
+    clips = [
+        msgspec.structs.replace(clip, label=names[clip.label], parts={ALL: "test"})
+        for clip in held_out
+        if names[clip.label]
+    ]
+    if not clips:
+        raise SmarthomeError(
+            f"none of these labels ({first_few(split.classes, 12)}) is among the run's classes "
+            f"({first_few(config.classes, 12)}). Pair them with --map THEIRS=OURS"
+        )
+    scored = replace(
+        split, protocol=ALL, parts={"train": [], "val": [], "test": clips}, classes=config.classes, folds={}
+    )
+    sets = {}
+    for name, shape in scored.shapes().items():
+        stored, trained = split.sets[name], config.shapes[name]
+        if shape.get("axes") != trained.get("axes"):
+            raise SmarthomeError(f"{stored.folder}: is {shape['axes']}D, but the run was trained on {trained['axes']}D")
+        sets[name] = SetUsed(stored.folder.name, stored.header.settings, modality_named(name).adapted(shape, trained))
+    other = msgspec.structs.replace(config, dataset=split.dataset.name, split=split.protocol, sets=sets)
+    caveats = caveats_of(scored, other.shapes)
+    if left_out := [clip.label for clip in held_out if not names[clip.label]]:
+        labels = first_few(dict.fromkeys(left_out), 8)
+        caveats.append(
+            f"{len(left_out):,} clips are left out, as their labels are none of the run's classes: {labels}."
+        )
+    if seen := learnt_by(config, split).intersection(clip.id for clip in clips):
+        caveats.append(f"The run was trained on {len(seen):,} of these clips, so the figures are too high.")
+    return other, scored, caveats
+
+
+def _class_names(classes: list[str], labels: list[str], renamed: Mapping[str, str]) -> dict[str, str]:
+    """The run's class for each label; empty where it has none."""
+    ours, theirs = ({label_key(name): name for name in names} for names in (classes, labels))
+    names = {label: ours.get(label_key(label), "") for label in labels}
+    for label, name in renamed.items():
+        if label_key(label) not in theirs:
+            raise SmarthomeError(f"--map: these clips have no label {label}. They have {first_few(labels, 30)}")
+        if name and label_key(name) not in ours:
+            raise SmarthomeError(f"--map: the run has no class {name}. It has {first_few(classes, 30)}")
+        names[theirs[label_key(label)]] = name and ours[label_key(name)]
+    return names
