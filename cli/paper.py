@@ -48,7 +48,7 @@ def figures(folder: Path, workspace: Workspace, out: Path | None) -> None:
 @click.option("--video", is_flag=True, help="Write a short MP4 in place of a contact sheet.")
 @click.option("--out", type=PATH, default="previews", help="The folder to write to.")
 def mistakes(folder: Path, workspace: Workspace, count: int, video: bool, out: Path) -> None:
-    """Draw the held-out clips that a run was surest of, and wrong about. Where there is video, they show people."""
+    """Draw the held-out clips that a run was surest of, and wrong about. The crops that it read show people."""
     from smarthome.reports.previews.mistakes import write_mistakes
     from smarthome.training.runs.folder import Run
     from smarthome.training.tasks.evaluation import split_of

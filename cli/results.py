@@ -242,6 +242,7 @@ def _score_events(events: Path, truth: Path, renamed: dict[str, str], alerts: tu
 
 def _score_predictions(files: tuple[Path, ...], fuse: bool, out: Path | None, as_json: bool) -> None:
     from smarthome.reports.results import describe_figures
+    from smarthome.training.runs.folder import seed_folders
     from smarthome.training.runs.predictions import read_predictions
     from smarthome.training.tasks import metrics
     from smarthome.training.tasks.fusing import fuse_and_score
@@ -249,7 +250,8 @@ def _score_predictions(files: tuple[Path, ...], fuse: bool, out: Path | None, as
     if fuse:
         scored = list(fuse_and_score(files, out))
     else:
-        read = [(str(file), read_predictions(file)) for file in files]
+        paths = [path for file in files for path in seed_folders(file).values() or [file]]
+        read = [(str(path), read_predictions(path)) for path in paths]
         scored = [(name, metrics.score(found.labels, found.predicted)) for name, found in read]
     if as_json:
         echo_json(scored[0][1] if len(scored) == 1 else [{"file": name, **figures} for name, figures in scored])

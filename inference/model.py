@@ -10,6 +10,7 @@ import numpy as np
 from smarthome.data_manifests import LAYOUTS, SmarthomeError
 from smarthome.preprocess.catalog.recordings import Recording
 from smarthome.preprocess.embeddings.settings import parse_encoder
+from smarthome.preprocess.io.errors import errors_about
 from smarthome.preprocess.io.resources import Resources
 from smarthome.preprocess.io.sources import HeldFile
 from smarthome.preprocess.skeletons.settings import ReadingOptions
@@ -27,6 +28,7 @@ PathLike = str | os.PathLike[str]
 # A file; a skeleton, as a .npy file would hold it; or a video, as uint8 RGB (frames, height, width, 3).
 Input = PathLike | np.ndarray
 _ARRAY = "array"  # the name in results of a recording that has no file
+_MOST_JOINTS = max(len(layout.joints) for layout in LAYOUTS.values())
 
 
 class Model:
@@ -51,6 +53,8 @@ class Model:
         self, *inputs: Input, fps: float | None = None, layout: str | None = None, min_confidence: float = 0.5
     ) -> list[Event]:
         """The activities of a long recording, in order of time."""
+        if not 0 <= min_confidence <= 1:
+            raise SmarthomeError(f"min_confidence is {min_confidence}; it runs from 0 to 1")
         recording = self._prepare(inputs, fps, layout, untrimmed=True)
         events = find_timeline(self._predictor, recording, min_confidence).events
         recording.warn_of_flags()
@@ -97,9 +101,11 @@ def load(
 def _recording(inputs: tuple[Input, ...], fps: float | None, untrimmed: bool) -> Recording:
     files = pair_files([Path(each) for each in inputs if isinstance(each, str | os.PathLike)], untrimmed).values()
     videos, skeletons = [each.video for each in files if each.video], [each.skeleton for each in files if each.skeleton]
-    for array in (np.asarray(each) for each in inputs if not isinstance(each, str | os.PathLike)):
+    for array in (_as_array(each) for each in inputs if not isinstance(each, str | os.PathLike)):
         if array.dtype == np.uint8:
             videos.append(_held_video(array, fps))
+        elif array.ndim == 4 and min(array.shape[1:3]) > _MOST_JOINTS:
+            raise SmarthomeError(f"an array of shape {array.shape} is a video, so it must be uint8, from 0 to 255")
         else:
             skeletons.append(_held_skeleton(array))
     if not inputs or len(videos) > 1 or len(skeletons) > 1:
@@ -111,6 +117,14 @@ def _recording(inputs: tuple[Input, ...], fps: float | None, untrimmed: bool) ->
         skeleton=next(iter(skeletons), None),
         untrimmed=untrimmed,
     )
+
+
+def _as_array(given: object) -> np.ndarray:
+    with errors_about(_ARRAY, ValueError, TypeError, RuntimeError):  # uneven lists, and tensors that numpy cannot take
+        array = np.asarray(given)
+    if array.dtype.kind not in "fiu":
+        raise SmarthomeError("expected a path or an array of numbers. Give each file as an argument of its own")
+    return array
 
 
 def _held_video(array: np.ndarray, fps: float | None) -> HeldVideo:
@@ -125,8 +139,6 @@ def _held_video(array: np.ndarray, fps: float | None) -> HeldVideo:
 
 
 def _held_skeleton(array: np.ndarray) -> HeldFile:
-    if array.dtype.kind not in "fiu":
-        raise SmarthomeError(f"expected a path or an array of numbers, not of {array.dtype}")
     content = io.BytesIO()
     np.save(content, array)
     return HeldFile(Path(f"{_ARRAY}.npy"), content=content.getvalue())

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from .graph import Body, JointNorm, channels_first, channels_last, length, mean_over_persons, velocity
+from .graph import Body, JointNorm, channels_first, channels_last, length, mean_over_persons, velocity, within_unit_cube
 from .stgcn import shortcut
 
 _HANDED = 0.3  # slows the handed part of the head, so that what holds for both sides is learnt first
@@ -38,7 +38,7 @@ class _Features(nn.Module):
     def __init__(self, body: Body, names: Sequence[str]) -> None:
         super().__init__()
         self.names = names
-        self.width = sum({"body_frame": 6, "distances": 5}.get(name, 3) for name in names)
+        self.width = sum({"body_frame": 6, "distances": 5, "unit_cube": 12}.get(name, 3) for name in names)
         self.register_buffer("nodes", body.node_weights(), persistent=False)
         self.register_buffer("bones", body.bone_weights(), persistent=False)
         self.register_buffer("anchors", body.landmark_weights(*_ANCHORS), persistent=False)
@@ -59,6 +59,10 @@ class _Features(nn.Module):
         if "distances" in self.names:  # to the pelvis, the neck, the head and each hand
             targets = torch.cat([anchors[:, :, :2], anchors[:, :, 6:]], 2)
             features["distances"] = length(points[:, :, :, None] - targets[:, :, None])[..., 0]
+        if "unit_cube" in self.names:  # neither a body's size nor a walk's length shows in these
+            scaled = within_unit_cube(joints)
+            both = torch.cat([self.nodes @ scaled, self.bones @ scaled], -1)
+            features["unit_cube"] = torch.cat([both, velocity(both)], -1)
         return torch.cat([features[name] for name in self.names], -1)
 
 

@@ -21,6 +21,7 @@ _STYLE = {
     "font.size": 10,
     "pdf.fonttype": 42,  # publishers refuse the default, Type 3
 }
+MISSING_GLYPH = "Glyph .* missing"  # how matplotlib's warning starts
 _BLUE = "#1f6fc4"
 _MOST_IN_A_LEGEND = 8
 
@@ -28,7 +29,7 @@ _MOST_IN_A_LEGEND = 8
 @contextmanager
 def chart_style() -> Iterator[None]:
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
-        warnings.filterwarnings("ignore", "Glyph .* missing")
+        warnings.filterwarnings("ignore", MISSING_GLYPH)
         yield
 
 

@@ -1,11 +1,14 @@
 """`figures`: what a run's report shows, as PDF files for a paper."""
 
+import re
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
 from smarthome.preprocess.io.atomic import write_bytes
+from smarthome.preprocess.io.errors import log
 from smarthome.training.data.splits import Split
 from smarthome.training.runs.checkpoints import load_network
 from smarthome.training.runs.folder import Run
@@ -18,10 +21,13 @@ from .insight import GALLERIES
 def write_figures(run: Run, split: Split | None, folder: Path) -> Iterator[Path]:
     """Without the `split`, only those that the run's own files give. None shows a person."""
     folder.mkdir(parents=True, exist_ok=True)
-    with charts.chart_style():
+    with charts.chart_style(), warnings.catch_warnings(record=True) as caught:
+        warnings.filterwarnings("default", charts.MISSING_GLYPH)
         for name, figure in _figures(run, split):
             write_bytes(folder / f"{name}.pdf", charts.as_pdf(figure))
             yield folder / f"{name}.pdf"
+    if any(re.match(charts.MISSING_GLYPH, str(warning.message)) for warning in caught):
+        log.warning("Some letters show as boxes. Name a font that has them in a file matplotlibrc: font.family: NAME")
 
 
 def _figures(run: Run, split: Split | None) -> Iterator[tuple[str, Figure]]:

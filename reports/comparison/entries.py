@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from smarthome.data_manifests import Published
+from smarthome.data_manifests import Published, SmarthomeError
+from smarthome.preprocess.io.errors import log
 from smarthome.reports.results import describe_model, name_of
 from smarthome.training.data.modalities import modality_named
-from smarthome.training.runs.folder import CONFIG, Run, seed_folders
-from smarthome.training.runs.fused import FUSED, Fused
+from smarthome.training.runs.folder import FUSED, SEARCH, Run, seed_folders
+from smarthome.training.runs.fused import Fused
 from smarthome.training.runs.held_out import HeldOut, outcomes_in
 
 
@@ -34,8 +35,13 @@ def entries_in(folders: Iterable[Path]) -> list[Entry]:
     """A parent of seeds stands for them all."""
     found = []
     for folder in folders:
-        seeds = {} if (folder / CONFIG).exists() else seed_folders(folder)
+        if (folder / SEARCH).exists():
+            log.warning(f"Leaving out {folder}, which is a search")
+            continue
+        seeds = seed_folders(folder)
         found += [_fused(Fused(f)) if (f / FUSED).exists() else _run(Run(f)) for f in seeds.values() or [folder]]
+    if not found:
+        raise SmarthomeError("there is no run to compare")
     return found
 
 

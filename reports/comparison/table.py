@@ -38,11 +38,11 @@ class _Seeds:
 
     @property
     def part(self) -> str:
-        return "test" if "test" in self.runs[0].metrics else "val"
+        return next((part for part in ("test", "val") if part in self.runs[0].metrics), "")
 
     @property
     def data(self) -> str:
-        return f"{self.runs[0].data} {self.part}"
+        return f"{self.runs[0].data} {self.part}".rstrip()
 
 
 def comparison(folders: Sequence[Path], style: str, cost: bool = False, with_notes: bool = True) -> str:
@@ -79,8 +79,13 @@ def _name_settings(groups: list[_Seeds]) -> None:
             if value != "" and any(other.settings.get(key, value) != value for other in rivals):
                 words.append(f"{key}={as_typed(value)}")
         # Setting the number of epochs also clears min_clips_seen.
-        fixed = tuple(word.partition("epochs=")[0] + "min_clips_seen=" for word in words if "epochs=" in word)
-        group.settings = " ".join(word for word in words if not word.startswith(fixed))
+        fixed = tuple(word.partition("epochs=")[0] + "min_clips_seen=0" for word in words if "epochs=" in word)
+        group.settings = " ".join(word for word in words if word not in fixed)
+    labels = [(group.runs[0].family, group.data, group.settings) for group in groups]
+    for group, label in zip(groups, labels):
+        digests = {other.held_out[0].data for other, theirs in zip(groups, labels) if theirs == label}
+        if label[0] and len(digests) > 1:  # the clips or their preparation are all that differs
+            group.settings = f"{group.settings} data={group.held_out[0].data[:6]}".strip()
 
 
 def _number_test_sets(groups: list[_Seeds]) -> list[str]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from smarthome.data_manifests import SmarthomeError, UsageError
+from smarthome.preprocess.shards.format import set_names
 from smarthome.training.data.splits import Split
 from smarthome.training.runs.folder import PREDICTIONS, Run
 from smarthome.training.runs.predictions import Predictions
@@ -34,8 +35,9 @@ def write_mistakes(
     found = Predictions.pooled([(run.require_finished().folder / PREDICTIONS).read_text("utf-8")], run.config.classes)
     names = {name: stored.folder.name for name, stored in split.sets.items()}
     leading = split.sets[split.leading]
-    crops = names.get("crops") or leading.header.crops_from or None
-    previewer = Previewer(dataset, data, leading.folder.parents[2], names.get("skeletons"), crops)
+    shards, crops = leading.folder.parents[2], names.get("crops") or leading.header.crops_from
+    with_video = crops in set_names(shards, split.dataset.name, "crops")  # only the crops that the run has read
+    previewer = Previewer(dataset, data, shards, names.get("skeletons"), crops, with_video)
     labels = dict(zip(found.clips, found.labels))
     for clip, guess, chance in worst_mistakes(found)[:count]:
         note = f"taken for {guess} ({chance:.0%})"

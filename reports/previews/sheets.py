@@ -45,10 +45,12 @@ Row = Iterator[np.ndarray]
 
 
 class Previewer:
-    def __init__(self, dataset: str, data: Path, shards: Path, skeletons: str | None, crops: str | None) -> None:
-        self.dataset, self.data, self.shards = dataset, data, shards
+    def __init__(
+        self, dataset: str, data: Path, shards: Path, skeletons: str | None, crops: str | None, with_video: bool = True
+    ) -> None:
+        self.dataset, self.data, self.shards, self.with_video = dataset, data, shards, with_video
         self.skeletons = self._open("skeletons", skeletons, "rotated")
-        self.crops = self._open("crops", crops, "full")
+        self.crops = self._open("crops", crops, "full") if with_video else None
         self.sets = [clips for clips in (self.crops, self.skeletons) if clips is not None]
         if not self.sets:
             raise SmarthomeError(f"{shards}: has no skeletons or crops of {dataset_name(dataset)} to show")
@@ -143,7 +145,7 @@ class Previewer:
         rows = [row(*other, "front") for other in others] + [
             row(name, stored, view) for view in stick_figures.views_of(stored)
         ]
-        return [self._on_frames(clip, moments), *rows] if settings.estimation else rows
+        return [self._on_frames(clip, moments), *rows] if settings.estimation and self.with_video else rows
 
     def _on_frames(self, clip: Any, moments: np.ndarray) -> Row:
         """Estimated joints over the frames that they came from, in a square around them all."""

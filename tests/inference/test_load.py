@@ -68,6 +68,8 @@ def test_a_timeline_is_that_of_predict(untrimmed):
         ([np.ones((9, 8, 8, 3), np.uint8)], {}, "pass fps"),
         ([np.ones((9, 8, 8, 3), np.uint8)], {"fps": 10}, "also needs the skeleton"),
         ([["a.npy"]], {}, "expected a path or an array"),
+        ([np.ones((2, 48, 64, 3))], {"fps": 10}, "must be uint8"),
+        ([[body()[0].tolist(), []]], {}, "inhomogeneous"),
         (["missing.npy"], {}, "missing.npy"),
     ],
 )

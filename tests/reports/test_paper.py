@@ -15,7 +15,7 @@ from smarthome.preprocess.skeletons.schema import from_observations
 from smarthome.reports.previews.mistakes import worst_mistakes
 from smarthome.reports.previews.stick_figures import panels
 from smarthome.training.runs.predictions import Predictions
-from tests.helpers import body, read_json, train
+from tests.helpers import body, clip_list, prep, read_json, train, train_tiny
 from tests.lab import prepare_lab, train_lab
 
 NAMES = ["[a]_b 50% & $x^2$ #1", '*{\\input{x}}~<|>--"`', "Zoë's łódź ą 厨房"]
@@ -62,6 +62,15 @@ def test_figures_are_written_with_or_without_the_sets(sample, untrimmed):
         assert path.read_bytes().startswith(b"%PDF") and b"/Type3" not in path.read_bytes()
 
 
+def test_letters_that_the_font_lacks_are_pointed_out():
+    for name in "ab":
+        np.save(f"{name}.npy", body(seed=ord(name)))
+    dataset = clip_list("label,skeleton,split", "喝水,a.npy,train", "喝水,b.npy,test")
+    prep("skeletons", *dataset, "--layout", "kinect25")
+    train_tiny("lstm", *dataset, "--split", "given", "--run", "run")
+    assert "show as boxes" in train("figures", "run").stderr
+
+
 def test_a_saved_fusion_is_compared_by_seed_and_without_duplicates():
     prepare_lab()
     shutil.copy("data/sit_p1_0.npy", "data/sit_p3_9.npy")
@@ -85,7 +94,11 @@ def test_a_saved_fusion_is_compared_by_seed_and_without_duplicates():
         (model, "2", "lab cs test", "6") for model in ("lstm", "lstm + stgcn")
     ]
     assert "no fusion's" in train("score", "--fuse", "lstm", "stgcn", "--out", "lstm", status=1).stderr
+    assert "no fusion's" in train("score", "--fuse", "lstm", "stgcn", "--out", "lstm/seed0", status=1).stderr
     assert "is not a run folder" in train_lab(run="both/seed0", status=1).stderr
+    train("score", "--fuse", "lstm", "--out", "both")
+    (row,) = csv.DictReader(train("compare", "both", "--format", "csv").stdout.splitlines())
+    assert (row["model"], row["seeds"]) == ("lstm + lstm", "1") and not Path("both/seed0").exists()
 
 
 def test_each_kind_of_mistake_is_shown_before_any_is_repeated():
@@ -96,7 +109,9 @@ def test_each_kind_of_mistake_is_shown_before_any_is_repeated():
 
 @pytest.mark.parametrize("model", ["lstm", "probe"])
 def test_mistakes_are_drawn(sample, model):
-    lines = train("mistakes", sample.run(model), "--data", sample.data, "--count", 2).stdout.splitlines()
+    printed = train("mistakes", sample.run(model), "--data", sample.data, "--count", 2)
+    lines = printed.stdout.splitlines()
+    assert ("Showing crops" in printed.stderr) == (model == "probe")
     rows = csv.DictReader((sample.run(model) / "predictions.csv").read_text().splitlines())
     wrong = {row["clip"] for row in rows if row["label"] != row["predicted"]}
     assert len(lines) == 2 and all("taken for" in line for line in lines)

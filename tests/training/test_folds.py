@@ -72,6 +72,7 @@ def test_kfold_keeps_subjects_whole_and_replaces_only_its_own_files():
         read_json("run/metrics.json")["test"]["subjects"] == 7
         and "the 7 subjects" in Path("run/report.html").read_text()
     )
+    assert {f"p{n}" for n in read_json("run/metrics.json")["folds"]["kfold-1"]["tested_subjects"]} == tested[0]
     Path("run/fold-5/notes.txt").write_text("mine")
     cross_validate("--overwrite", split="kfold2")
     assert sorted(path.name for path in Path("run").glob("fold-*")) == ["fold-1", "fold-2", "fold-5"]
@@ -118,6 +119,12 @@ def test_branches_are_trained_in_each_fold_or_taken_from_a_run_of_the_same_folds
     sample.train("probe", "--split", "kfold2", "--run", "probe")
     sample.train("fusion", "--split", "kfold2", "--run", "given", "--probe", "probe")
     assert rows_of("given") == rows_of("whole") and not Path("given/fold-1/probe").exists()
+    weights = Path("whole/fold-2/probe/model.safetensors")
+    written = weights.stat().st_mtime_ns
+    sample.train("fusion", "--split", "kfold2", "--run", "whole", "--set", "skeleton_weight=0.2", "--overwrite")
+    assert weights.stat().st_mtime_ns == written and rows_of("whole") != rows_of("given")
+    singles = ["--probe", sample.run("probe"), "--litegcn", sample.run("litegcn")]
+    assert "the same result" in sample.train("fusion", *singles, "--seed", "0,1", status=2).stderr
     refused = sample.train("fusion", "--split", "kfold2", "--probe", sample.run("probe"), status=1)
     assert "may have seen these test clips" in refused.stderr
 
@@ -133,6 +140,10 @@ def test_several_seeds_share_a_parent_and_a_row():
     assert "Name one, such as" in train("evaluate", "both", status=1).stderr
     assert "holds a run" in train_lab("--seed", "0,1", run="alone", status=1).stderr
     train_lab("--seed", "0,x", status=2)
+    assert "no run of seed 5" in train_lab("--seed", "0,5", "--init", "both", status=1).stderr
+    prepare_lab(subjects=[5])
+    train_lab("--seed", 3, run="both")
+    assert train("compare", "both").stdout.count(" data=") == 2
 
 
 def test_other_settings_get_a_folder_of_their_own_and_show_in_compare():

@@ -84,8 +84,29 @@ def test_fine_tuning_refuses_what_would_mislead():
     train_lab(run="source")
     assert "has learnt from 12 of the clips" in train_lab("--init", "source", "--split", "loso", status=1).stderr
     assert "is a run of lstm, not of litegcn" in train_lab("--init", "source", model="litegcn", status=1).stderr
-    assert "do not fit" in train_lab("--init", "source", "--set", "hidden=4", status=1).stderr
+    assert "starts from" in train_lab("--init", "source", "--overwrite", run="source", status=1).stderr
+    assert "was trained with hidden=16" in train_lab("--init", "source", "--set", "hidden=4", status=1).stderr
     assert "is no folder" in train_lab("--init", "nowhere", status=1).stderr
+
+
+def test_what_a_run_has_learnt_is_told_by_the_clips_themselves():
+    prepare_lab()
+    train_lab(run="first")
+    train("lstm", *prepare_other("kinect25"), "--split", "given", "--init", "first", "--run", "second", *STILL)
+    prepare_lab(test="subject = [1]")
+    assert "has learnt from 6 of the clips" in train_lab("--init", "second", status=1).stderr
+    assert "was trained on 6 of these clips" in train("evaluate", "first", "--split", "cs").stdout
+    for file in Path("data").glob("*_p1_*"):  # other people's clips under the same names
+        np.save(file, 1.1 * np.load(file))
+    prep("skeletons", *LAB)
+    train_lab("--init", "second")
+
+
+def test_a_recipe_that_the_sets_cannot_serve_costs_no_run():
+    prepare_lab()
+    train_lab(model="agcn")
+    refused = train_lab("--set", "five_channels=true", "--overwrite", model="agcn", status=1)
+    assert "needs 2D joints" in refused.stderr and Path("run/metrics.json").exists()
 
 
 def test_the_same_clips_under_other_names_and_another_joint_order_score_the_same():

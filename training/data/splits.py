@@ -73,6 +73,13 @@ class Split:
         """The modalities that have nothing for this clip."""
         return [name for name, stored in self.sets.items() if not modality_named(name).has_data(stored, clip.id)]
 
+    def marks_of(self, clip: ClipInfo) -> set[str]:
+        """Short digests by which a clip is known again in any list: of its id, its span and each of its files."""
+        records = [stored[clip.id].record for stored in self.sets.values() if clip.id in stored]
+        contents = [source.content for record in records for source in record.sources]
+        contents = contents or [record.facts_of(clip.id).content for record in records]  # a .pkl's clips have no files
+        return {digest([clip.id, clip.start_s, clip.end_s, content])[:12] for content in contents}
+
     def content_digest(self) -> str:
         """Runs store this, so neither what goes into it nor its order may change."""
         ids = [clip.id for clip in self.clips]
@@ -158,6 +165,10 @@ def _computed(protocol: str, everything: Split) -> Split:
     if not (scheme := scheme_of(protocol)) or not everything.clips:
         return everything.dealt(protocol, lambda clip: "train")
     pooled = replace(everything.dealt(scheme, lambda clip: "test"), folds=folds_of(scheme, everything.clips))
+    if taken := [name for name in pooled.folds if name in everything.dataset.protocols]:
+        raise SmarthomeError(
+            f"{everything.dataset.name} has a protocol {taken[0]}, as a fold would be named. Rename it"
+        )
     if protocol != scheme and protocol not in pooled.folds:
         raise SmarthomeError(f"{everything.dataset.name} has no fold {protocol}. It has {first_few(pooled.folds, 12)}")
     return pooled if protocol == scheme else pooled.fold(protocol)

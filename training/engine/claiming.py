@@ -45,12 +45,13 @@ def differences_from(run: Run, plan: Plan) -> list[str]:
     return differences + [f"{key} was {value}" for key, value in old_recipe.items() if value != new_recipe.get(key)]
 
 
-def _clear(run: Run, spared: Path | None) -> None:
-    """Only our own files go. Those of a run's branches stay, as they may serve again."""
-    for fold in run.folds if (run.folder / runs.CONFIG).exists() else ():
-        for folder in (*(fold.folder / name for name in run.config.branches), fold.folder):
+def _clear(run: Run, spared: Path | None, folds_to_come: int = 0) -> None:
+    """Only our own files go. Those of its branches stay, as they may serve again; so too in the folds to come."""
+    for number, fold in enumerate(run.folds if (run.folder / runs.CONFIG).exists() else (), 1):
+        branches = run.config.branches if number > folds_to_come else ()
+        for folder in (*(fold.folder / name for name in branches), fold.folder):
             _clear(Run(folder), spared)
-            with suppress(OSError):  # the user keeps something there
+            with suppress(OSError):  # something is still in it
                 folder.rmdir()
     stale = [
         *run.folder.glob("tensorboard/events.out.tfevents.*"),
@@ -64,7 +65,7 @@ def _clear(run: Run, spared: Path | None) -> None:
 def prepare_folder(plan: Plan) -> None:
     user_code = plan.options.user_code
     if (plan.folder / runs.CONFIG).exists() and differences_from(Run(plan.folder), plan):
-        _clear(Run(plan.folder), spared=user_code.file.resolve() if user_code else None)
+        _clear(Run(plan.folder), user_code.file.resolve() if user_code else None, len(plan.split.folds))
     runs.write_json(plan.folder / runs.CONFIG, plan.config.as_stored())
     if user_code:
         write_bytes(plan.folder / runs.CUSTOM_CODE, Source(user_code.file).read())

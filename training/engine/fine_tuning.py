@@ -1,6 +1,7 @@
 """`--init RUN`: starting from the weights of a finished run, which may know other classes and other joints."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,7 +16,14 @@ from smarthome.training.data.splits import Split
 from smarthome.training.runs.checkpoints import load_network
 from smarthome.training.runs.folder import Run
 from smarthome.training.tasks.other_data import differences, learnt_by
-from smarthome.training.zoo.recipes import ClassifierRecipe, Recipe, field_names
+from smarthome.training.zoo.recipes import (
+    ClassifierRecipe,
+    EmbeddingInput,
+    Recipe,
+    SkeletonInput,
+    VideoInput,
+    field_names,
+)
 from smarthome.training.zoo.spec import ModelSpec, UserCode
 
 _SLOWER = 0.25  # of the recipe's rate, unless the user sets one
@@ -24,6 +32,7 @@ _TRAINING_FIELDS = field_names(ClassifierRecipe) | {
     *("turn", "tilt", "pitch", "stretch", "limbs", "jitter_m", "time_warp", "zoom", "colour_jitter"),
     *("dropout", "block_dropout", "norm_momentum", "frozen", "embedding_weight", "skeleton_weight"),
 }
+_INPUT_FIELDS = field_names(SkeletonInput) | field_names(VideoInput) | field_names(EmbeddingInput)
 
 
 @dataclass(frozen=True)
@@ -57,6 +66,16 @@ class Start:
         theirs = vars(self.run.recipe)
         return {key: theirs[key] for key in vars(recipe) if key in theirs and key not in _TRAINING_FIELDS}
 
+    def require_same_network(self, recipe: Recipe) -> None:
+        """The user may change how the input is sampled, but not what the weights mean."""
+        for key, value in self.architecture(recipe).items():
+            if key not in _INPUT_FIELDS and getattr(recipe, key) != value:
+                raise SmarthomeError(f"{self.run.folder}: was trained with {key}={value}, which cannot be changed now")
+
+    def require_outside(self, folder: Path) -> None:
+        if self.run.folder.resolve().is_relative_to(folder.resolve()):
+            raise SmarthomeError(f"{folder}: holds the run that --init starts from. Pass another --run")
+
     def adapted(self, shapes: dict[str, Shape]) -> dict[str, Shape]:
         trained = self.run.config.shapes
         return {name: modality_named(name).adapted(own, trained.get(name, own)) for name, own in shapes.items()}
@@ -69,7 +88,7 @@ class Start:
         if seen := sorted(learnt_by(config, split).intersection(clip.id for clip in split.scored)):
             raise SmarthomeError(
                 f"{self.run.folder}: has learnt from {len(seen):,} of the clips that would be scored "
-                f"({first_few(seen)}). Use its own split, {config.split}, or --split all"
+                f"({first_few(seen)}). Hold out other clips, or none with --split all"
             )
 
     @torch.no_grad()

@@ -101,7 +101,10 @@ def _cross_validate(plan: Plan, execution: Execution, reporter: Reporter | None)
         theirs = {fold.config.split: fold.metrics for fold in run.folds}
         first = theirs[plan.config.folds[0]]
         training = first["training"] | _totals([each["training"] for each in theirs.values()])
-        by_fold = {name: each["test"] for name, each in theirs.items()}
+        by_fold = {
+            name: each["test"] | {"tested_subjects": sorted(plan.split.folds[name], key=str)}
+            for name, each in theirs.items()
+        }
         _write_metrics(plan, figures | {"folds": by_fold}, training, first["cost"])
         if reporter:
             reporter.write(run, plan.split, None)

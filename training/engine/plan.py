@@ -5,18 +5,22 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from smarthome.data_manifests import DATASETS, SmarthomeError
+from smarthome.data_manifests import DATASETS, SmarthomeError, UsageError
 from smarthome.preprocess.io.errors import log
 from smarthome.preprocess.io.sources import Source
 from smarthome.preprocess.shards.reader import ShardSet
 from smarthome.preprocess.stages.sets import open_complete_set
 from smarthome.preprocess.timing import duration_s
+from smarthome.training.data import draws
+from smarthome.training.data.modalities import modality_named
+from smarthome.training.data.modalities.base import Shape
 from smarthome.training.data.splits import Split, split_sets
 from smarthome.training.runs.config import FORMAT_VERSION, TRAINED_HERE, Origin, RunConfig, SetUsed
 from smarthome.training.runs.folder import CONFIG, PREDICTIONS, SEED, WEIGHTS, Run, seed_folders
@@ -71,7 +75,9 @@ def make_plan(options: RunOptions) -> Plan:
     if options.folder:
         return plan
     changes = options.overrides | ({"from-": plan.start.run.config.dataset} if plan.start else {})
-    return replanned(plan, replace(options, folder=default_folder(plan.config, changes, options.overwrite)))
+    return replanned(
+        plan, replace(options, folder=default_folder(plan.config, changes, options.overwrite and not plan.start))
+    )
 
 
 def plans_for_seeds(options: RunOptions, seeds: Sequence[int]) -> Iterator[Plan]:
@@ -79,6 +85,12 @@ def plans_for_seeds(options: RunOptions, seeds: Sequence[int]) -> Iterator[Plan]
     parent = options.folder if options.folder and (len(seeds) > 1 or seed_folders(options.folder)) else None
     if parent and (parent / CONFIG).exists():
         raise SmarthomeError(f"{parent}: holds a run, so it cannot be the parent of several seeds. Pass another --run")
+    for folder in (*options.branch_runs.values(), *([Path(options.init)] if options.init else [])):
+        if (theirs := seed_folders(folder)) and (lacking := [seed for seed in seeds if seed not in theirs]):
+            raise SmarthomeError(f"{folder}: has no run of seed {lacking[0]}. Name one of its runs, to use it for all")
+    spec, single = MODELS[options.model], [run for run in options.branch_runs.values() if not seed_folders(run)]
+    if len(seeds) > 1 and spec.only_joins_branches and len(single) == len(spec.branches):
+        raise UsageError(f"{spec.name} only joins these two runs, so every seed would give the same result")
     for seed in seeds:
         yield make_plan(replace(options, seed=seed, folder=parent / f"{SEED}{seed}" if parent else options.folder))
 
@@ -119,10 +131,12 @@ def _planned(options: RunOptions, opened: dict[str, ShardSet]) -> Plan:
             )
     split = split_sets(options.split, sets, option="--split")
     recipe = with_overrides(recipe, {modality: stored.folder.name for modality, stored in sets.items()})
+    folder, branches = options.folder or _UNNAMED, dict[str, Plan | Run]()
     if start:
+        start.require_outside(folder)
+        start.require_same_network(recipe)
         start.require_usable(split)
 
-    folder, branches = options.folder or _UNNAMED, dict[str, Plan | Run]()
     for name, branch in spec.branches.items():
         if name in given:
             _require_same_data(given[name], split)
@@ -241,6 +255,10 @@ def _plan(
         shapes = start.adapted(shapes)
     for given in (run for run in branches.values() if isinstance(run, Run)):  # it may have been fine-tuned
         shapes = Start(given).adapted(shapes)
+    _try_reading(split, recipe, shapes)
+    forerunners = [*branches.values(), *([start.run] if start else [])]
+    learnt = {mark for clip in split.parts["train"] for mark in split.marks_of(clip)}
+    learnt.update(*(each.config.learnt.split() for each in forerunners))
     clip_duration_s = _median_duration_s(split)
     anchors_s = split.dataset.anchors_s or [clip_duration_s * scale for scale in _ANCHOR_SCALES]
     dataset = options.dataset if options.dataset in DATASETS else str(Path(options.dataset).absolute())
@@ -259,7 +277,7 @@ def _plan(
         clip_duration_s=clip_duration_s,
         anchors_s=anchors_s if MODELS[options.model].finds_segments else [],
         init=_weights_of(start.run) if start else _first_weights(options, branches),
-        started_from=str(start or ""),
+        started_from=str(start or max((branch.config.started_from for branch in branches.values()), default="")),
         folds=list(split.folds),
         branches={
             name: _weights_of(branch) if isinstance(branch, Run) else TRAINED_HERE for name, branch in branches.items()
@@ -269,6 +287,7 @@ def _plan(
         custom_code=_fingerprint(code.file) if code else "",
         published=split.protocol_info.published,
         origin=Origin(options.command, dataset, str(options.shards.absolute()), version),
+        learnt=" ".join(sorted(learnt)),
     )
     return Plan(folder, _with_stored_class_order(config, Run(folder)), recipe, split, options, branches, start)
 
@@ -298,6 +317,14 @@ def _weights_of(run: Run) -> str:
 
 def _fingerprint(path: Path) -> str:
     return Source(path).fingerprint().content
+
+
+def _try_reading(split: Split, recipe: Recipe, shapes: dict[str, Shape]) -> None:
+    """A recipe may ask for what the sets do not hold."""
+    whole = (clip for clip in split.parts["train"] or split.clips if not split.lacking(clip))
+    for name, clips in split.data_of(list(islice(whole, 1))).items():
+        if len(clips):
+            modality_named(name).read([clips[0]], draws.unaugmented(recipe, 1), recipe, shapes[name])
 
 
 def _median_duration_s(split: Split) -> float:

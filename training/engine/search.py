@@ -18,9 +18,10 @@ from smarthome.preprocess.io.tables import format_table
 from smarthome.preprocess.records import digest
 from smarthome.training.data.splits import Split
 from smarthome.training.runs.checkpoints import load_network
-from smarthome.training.runs.folder import CONFIG, write_json
+from smarthome.training.runs.folder import CONFIG, SEARCH, write_json
 from smarthome.training.runs.naming import usual_name, with_seed
 from smarthome.training.tasks.evaluation import TASKS, task_for
+from smarthome.training.tasks.other_data import learnt_by
 
 from .execution import Execution, to_device
 from .loop import DivergedError, Trainer
@@ -28,7 +29,7 @@ from .networks import new_network, transfer_branches
 from .plan import Plan, RunOptions, make_plan, replanned
 from .search_space import Space
 
-STATE, TABLE = "search.json", "trials.csv"
+TABLE = "trials.csv"
 _CHECKPOINTS = 10  # a trial is compared with the others after each tenth of its training
 _FIRST_CHECKPOINT = 4  # before it, a high rate looks worse than it will end
 _RANDOM_TRIALS = 6  # before Optuna's model of the space is used, and before any trial is pruned
@@ -91,7 +92,7 @@ def search(options: RunOptions, varied: Mapping[str, str], trials: int, executio
                 own = replanned(plan, _options_with(plan.options, values))
                 trial = _run_trial(own, Trial(values), asked, execution, branches)
             state.trials.append(trial)
-            write_json(folder / STATE, state)
+            write_json(folder / SEARCH, state)
             write_bytes(folder / TABLE, format_table(state.rows()).encode())
             log.info(f"Trial {number + 1} of {trials}: {trial.state}, {trial.figure:.1%}")
     return state
@@ -102,7 +103,7 @@ def _options_with(options: RunOptions, values: Mapping[str, Any]) -> RunOptions:
 
 
 def _stored(folder: Path, new: Search, overwrite: bool) -> Search:
-    if not (path := folder / STATE).exists():
+    if not (path := folder / SEARCH).exists():
         return new
     with errors_about(path, msgspec.DecodeError):
         stored = msgspec.json.decode(Source(path).read(), type=Search)
@@ -122,10 +123,12 @@ def _without_test(plan: Plan) -> Split:
     if split.parts["val"]:
         return replace(split, parts=split.parts | {"test": []})
     subjects = {clip.subject for clip in split.parts["train"]}
-    is_learnt = bool(plan.options.branch_runs) or plan.config.started_from.startswith(f"{split.dataset.name} ")
-    if is_learnt or None in subjects or len(subjects) < 2:
-        cause = "the given run has learnt" if is_learnt else "no subjects divide"
-        raise SmarthomeError(f"{split.protocol} has no validation clips, and {cause} its training clips")
+    if None in subjects or len(subjects) < 2:
+        raise SmarthomeError(f"{split.protocol} has no validation clips, and no subjects divide its training clips")
+    if plan.options.branch_runs or (plan.start and learnt_by(plan.start.run.config, split)):
+        raise SmarthomeError(
+            f"{split.protocol} has no validation clips, and the given run has learnt its training clips"
+        )
     parts = hold_out_subjects(subject for subject in subjects if subject is not None)
     held_out = {subject for subject, part in parts.items() if part == "test"}
     training = replace(split, parts=split.parts | {"test": []})

@@ -24,7 +24,7 @@ class Space:
     def parse(cls, varied: Mapping[str, str], settings: Mapping[str, Any]) -> Self:
         """`LOW..HIGH` or `A,B,C`, and `32,64/48,96` for a field that is a list. `settings` tell each field's type."""
         fields: dict[str, _Range | tuple[str, ...]] = {}
-        for key, text in varied.items():
+        for key, text in sorted(varied.items()):
             if ".." in text:
                 fields[key] = _range(key, text, is_whole=type(settings.get(key)) is int)
                 continue

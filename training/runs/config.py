@@ -53,6 +53,7 @@ class RunConfig(msgspec.Struct, frozen=True, kw_only=True):
     custom_code: str = ""  # fingerprint
     published: list[Published] = []
     origin: Origin
+    learnt: str = ""  # `Split.marks_of` its training clips and of those of the runs that it started from, with spaces
 
     @property
     def spec(self) -> ModelSpec[Any]:
@@ -65,7 +66,7 @@ class RunConfig(msgspec.Struct, frozen=True, kw_only=True):
     def identity(self) -> dict[str, Any]:
         """All that decides the result. Recipes are read as today's classes, so that added fields make no difference."""
         values = self.as_stored()
-        for key in ("origin", "published", "recipe_name"):
+        for key in ("origin", "published", "recipe_name", "learnt"):
             del values[key]
         values["recipe"] = asdict(self.spec.stored_recipe(self.recipe))
         values["branch_recipes"] = {

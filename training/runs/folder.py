@@ -26,6 +26,7 @@ METRICS = "metrics.json"
 REPORT = "report.html"
 ONNX = "model.onnx"
 CUSTOM_CODE = "custom.py"
+FUSED, SEARCH = "fused.json", "search.json"  # these mark the folders of a saved fusion and of a search
 FIGURES = "figures"
 FIGURE_NAMES = (
     "loss",
@@ -47,6 +48,8 @@ def write_json(path: Path, value: object) -> None:
 
 def seed_folders(parent: Path) -> dict[int, Path]:
     """By seed, what `--seed 0,1,2 --run PARENT` made."""
+    if (parent / CONFIG).exists():
+        return {}
     found = ((path.name.removeprefix(SEED), path) for path in parent.glob(f"{SEED}*"))
     return dict(sorted((int(number), path) for number, path in found if number.isdecimal() and path.is_dir()))
 
@@ -76,6 +79,8 @@ class Run:
         path = self.folder / CONFIG
         if not path.exists() and (seeds := seed_folders(self.folder)):
             raise SmarthomeError(f"{self.folder}: holds a run for each seed. Name one, such as {seeds[min(seeds)]}")
+        if not path.exists() and (self.folder / FUSED).exists():
+            raise SmarthomeError(f"{self.folder}: is a saved fusion, which only compare and score take")
         if not path.exists():
             raise SmarthomeError(f"{self.folder}: not a run folder, as it has no {CONFIG}")
         with errors_about(path, msgspec.DecodeError, RecursionError):

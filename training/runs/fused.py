@@ -1,6 +1,7 @@
 """The fusion of several runs' probabilities, and the folder in which `score --fuse --out` keeps it."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,10 +16,8 @@ from smarthome.preprocess.io.sources import Source
 from smarthome.preprocess.records import digest
 
 from .config import FORMAT_VERSION
-from .folder import METRICS, OWN_FILES, PREDICTIONS, Run, write_json
+from .folder import FUSED, METRICS, OWN_FILES, PREDICTIONS, Run, seed_folders, write_json
 from .predictions import Predictions
-
-FUSED = "fused.json"
 
 
 class FusedConfig(msgspec.Struct, frozen=True):
@@ -44,10 +43,20 @@ class Fused:
         with errors_about(self.folder / METRICS, msgspec.DecodeError):
             return msgspec.json.decode(Source(self.folder / METRICS).read(), type=dict[str, Any])
 
+    def clear(self) -> None:
+        """An earlier fusion goes, with all its seeds. Anything else is refused."""
+        folders = [*seed_folders(self.folder).values(), self.folder]
+        for folder in (folder for folder in folders if not (folder / FUSED).exists()):
+            if held := [name for name in OWN_FILES if (folder / name).exists()]:
+                raise SmarthomeError(f"{folder}: holds a {held[0]} that is no fusion's. Pass another --out")
+        for folder in folders:
+            for name in (METRICS, PREDICTIONS, FUSED):
+                (folder / name).unlink(missing_ok=True)
+            with suppress(OSError):  # the user keeps something there
+                folder.rmdir()
+
     def save(self, runs: Sequence[Run], found: Predictions, figures: dict[str, Any]) -> None:
-        """It replaces an earlier fusion, and nothing else. `figures` are by part."""
-        if not (self.folder / FUSED).exists() and (held := [n for n in OWN_FILES if (self.folder / n).exists()]):
-            raise SmarthomeError(f"{self.folder}: holds a {held[0]} that is no fusion's. Pass another --out")
+        """`figures` are by part."""
         configs, metrics = [run.config for run in runs], [run.metrics for run in runs]
         config = FusedConfig(
             FORMAT_VERSION,
@@ -70,7 +79,6 @@ class Fused:
             "caveats": list(dict.fromkeys(caveat for each in metrics for caveat in each["caveats"])),
         }
         with sole_writer(self.folder):
-            (self.folder / METRICS).unlink(missing_ok=True)
             write_json(self.folder / FUSED, config)
             write_bytes(self.folder / PREDICTIONS, found.as_csv().encode())
             write_json(self.folder / METRICS, figures | details)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from smarthome.data_manifests import SmarthomeError, UsageError
-from smarthome.preprocess.io.errors import log
+from smarthome.preprocess.io.errors import first_few, log
 from smarthome.training.runs.folder import CONFIG, SEED, Run, seed_folders
 from smarthome.training.runs.fused import Fused
 from smarthome.training.runs.predictions import Predictions, fuse, read_predictions
@@ -14,33 +14,34 @@ from .metrics import score
 
 
 def fuse_and_score(paths: Sequence[Path], out: Path | None) -> Iterator[tuple[str, dict[str, Any]]]:
-    """A name and its figures: one pair or, for parents of seeds, one for each seed that they all have."""
+    """Names and figures. Several parents of seeds are fused seed by seed, and one alone over its own seeds."""
     by_seed = [seed_folders(path) for path in paths]
-    if not any(by_seed):
-        yield "fused", _fuse(paths, out)
-        return
-    seeds = sorted(set.intersection(*map(set, by_seed)))
-    if not seeds:
-        raise SmarthomeError("these runs have no seed in common. To fuse single runs, name their own folders")
-    for seed in seeds:
-        yield f"fused, seed {seed}", _fuse([folders[seed] for folders in by_seed], out and out / f"{SEED}{seed}")
-
-
-def _fuse(paths: Sequence[Path], out: Path | None) -> dict[str, Any]:
-    runs = [Run(path).require_finished() for path in paths if (path / CONFIG).exists()]
-    are_runs = len(runs) == len(paths)
-    if out and not are_runs:
-        raise UsageError("--out saves a fusion of run folders, which say what data they are of")
-    if out and len(data := {f"{run.config.dataset} {run.config.split}" for run in runs}) > 1:
-        raise SmarthomeError(
-            f"--out saves a fusion of runs of one split, but these are of {' and '.join(sorted(data))}"
-        )
-    found = fuse([read_predictions(path, with_scores=True) for path in paths])
-    figures = score(found.labels, found.predicted)
-    without = _without_duplicates(runs, found) if are_runs else {}
+    groups: dict[int | None, Sequence[Path]] = {None: list(by_seed[0].values()) or paths}
+    if len(paths) > 1 and any(by_seed):
+        groups = {seed: [own[seed] for own in by_seed] for seed in by_seed[0] if all(seed in own for own in by_seed)}
+        if not groups:
+            raise SmarthomeError("these runs have no seed in common. To fuse single runs, name their own folders")
+        if any(len(own) > len(groups) for own in by_seed):
+            log.warning(f"Fusing only the seeds that all have: {first_few(groups, 10)}")
+    runs = {seed: _runs_in(own, must_be_runs=bool(out)) for seed, own in groups.items()}
+    fusions = {seed: fuse([read_predictions(path, with_scores=True) for path in own]) for seed, own in groups.items()}
     if out:
-        Fused(out).save(runs, found, {"test" if "test" in runs[0].metrics else "val": figures} | without)
-    return figures | without
+        Fused(out).clear()
+    for seed, found in fusions.items():
+        figures, without = score(found.labels, found.predicted), _without_duplicates(runs[seed], found)
+        if out:
+            part = "test" if "test" in runs[seed][0].metrics else "val"
+            Fused(out if seed is None else out / f"{SEED}{seed}").save(runs[seed], found, {part: figures} | without)
+        yield "fused" if seed is None else f"fused, seed {seed}", figures | without
+
+
+def _runs_in(paths: Sequence[Path], must_be_runs: bool) -> list[Run]:
+    runs = [Run(path).require_finished() for path in paths if (path / CONFIG).exists()]
+    if must_be_runs and len(runs) < len(paths):
+        raise UsageError("--out saves a fusion of run folders, which say what data they are of")
+    if must_be_runs and len(data := sorted({f"{run.config.dataset} {run.config.split}" for run in runs})) > 1:
+        raise SmarthomeError(f"--out saves a fusion of runs of one split, but these are of {' and '.join(data)}")
+    return runs
 
 
 def _without_duplicates(runs: Sequence[Run], found: Predictions) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import msgspec
 
 from smarthome.data_manifests import SmarthomeError
 from smarthome.preprocess.catalog.recordings import dataset_name
-from smarthome.preprocess.io.errors import first_few
+from smarthome.preprocess.io.errors import errors_about, first_few
 from smarthome.preprocess.io.tables import label_key
 from smarthome.preprocess.shards.format import set_names
 from smarthome.preprocess.shards.reader import ShardSet
@@ -28,10 +28,12 @@ def differences(config: RunConfig, name: str, stored: ShardSet) -> str:
 
 
 def learnt_by(config: RunConfig, split: Split) -> set[str]:
-    """The ids among the split's sets that the run trained on. A dataset is known by its name."""
-    if config.dataset == split.dataset.name:
-        with suppress(SmarthomeError):  # its protocol is gone
-            return {clip.id for clip in split_sets(config.split, split.sets).parts["train"]}
+    """The ids of the split's clips that the run was trained on, or a run that it started from."""
+    if marks := set(config.learnt.split()):
+        return {clip.id for clip in split.clips if not marks.isdisjoint(split.marks_of(clip))}
+    with suppress(SmarthomeError):  # a run of release 0.1 has no marks, so only its very sets can tell
+        if (own := split_sets(config.split, split.sets)).content_digest() == config.data:
+            return {clip.id for clip in own.parts["train"]}
     return set()
 
 
@@ -65,17 +67,16 @@ def transferred(config: RunConfig, split: Split, renamed: Mapping[str, str]) -> 
     )
     sets = {}
     for name, shape in scored.shapes().items():
-        stored, trained = split.sets[name], config.shapes[name]
-        if shape.get("axes") != trained.get("axes"):
-            raise SmarthomeError(f"{stored.folder}: is {shape['axes']}D, but the run was trained on {trained['axes']}D")
-        sets[name] = SetUsed(stored.folder.name, stored.header.settings, modality_named(name).adapted(shape, trained))
+        stored = split.sets[name]
+        with errors_about(stored.folder):
+            sets[name] = SetUsed(
+                stored.folder.name, stored.header.settings, modality_named(name).as_trained(shape, config.shapes[name])
+            )
     other = msgspec.structs.replace(config, dataset=split.dataset.name, split=split.protocol, sets=sets)
     caveats = caveats_of(scored, other.shapes)
     if left_out := [clip.label for clip in held_out if not names[clip.label]]:
         labels = first_few(dict.fromkeys(left_out), 8)
-        caveats.append(
-            f"{len(left_out):,} clips are left out, as their labels are none of the run's classes: {labels}."
-        )
+        caveats.append(f"{len(left_out):,} clips are left out, as their labels are paired with no class: {labels}.")
     if seen := learnt_by(config, split).intersection(clip.id for clip in clips):
         caveats.append(f"The run was trained on {len(seen):,} of these clips, so the figures are too high.")
     return other, scored, caveats

@@ -11,7 +11,7 @@ from .spec import BuildContext, ModelSpec
 if TYPE_CHECKING:
     from smarthome.models.litegcn import LiteEncoder, LiteGCN
 
-Feature = Literal["position", "pose", "bones", "motion", "bone_motion", "body_frame", "distances"]
+Feature = Literal["position", "pose", "bones", "motion", "bone_motion", "body_frame", "distances", "unit_cube"]
 Features = Annotated[tuple[Feature, ...], Meta(min_length=1)]
 Width = Annotated[int, Meta(ge=8, multiple_of=8)]
 

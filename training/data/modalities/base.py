@@ -116,7 +116,11 @@ class Modality(ABC, Generic[R]):
         return {}
 
     def adapted(self, shape: Shape, trained: Shape) -> Shape:
-        """For data of `shape` to go into a network that was trained on `trained`."""
+        """For a network that was trained on `trained` to be fine-tuned on data of `shape`."""
+        return shape
+
+    def as_trained(self, shape: Shape, trained: Shape) -> Shape:
+        """The same for scoring it as it is. Raise a SmarthomeError if that cannot work."""
         return shape
 
     def caveats_of(self, shape: Shape) -> list[str]:

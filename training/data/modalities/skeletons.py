@@ -53,6 +53,11 @@ def _bank_of_few(skeletons: Sequence[Skeleton | None], shape: Shape, with_pixels
     return _bank(skeletons, shape, ClipsInMemory(skeletons).total_frames() + len(skeletons), with_pixels)
 
 
+def _require_axes(axes: int, trained: Shape) -> None:
+    if axes != trained["axes"]:
+        raise SmarthomeError(f"is {axes}D, but the run was trained on {trained['axes']}D skeletons")
+
+
 class _StoredSkeletons(StoredClips):
     def __getitem__(self, index: int) -> Skeleton | None:
         clip = super().__getitem__(index)
@@ -91,13 +96,16 @@ class Skeletons(Modality[SkeletonInput]):
             return shape
         return shape | {"layout": trained["layout"], "stored_layout": shape["layout"]}
 
+    def as_trained(self, shape: Shape, trained: Shape) -> Shape:
+        _require_axes(shape["axes"], trained)
+        return self.adapted(shape, trained) | {"persons": trained["persons"]}
+
     def caveats_of(self, shape: Shape) -> list[str]:
         lacking = LAYOUTS[shape.get("stored_layout") or shape["layout"]].lacks(LAYOUTS[shape["layout"]])
         return [f"The skeletons lack the network's {first_few(lacking)}; the nearest joint stands in."] * bool(lacking)
 
     def check(self, prepared: SkeletonRecording, shape: Shape) -> None:
-        if (axes := prepared.raw.joints.shape[-1]) != shape["axes"]:
-            raise SmarthomeError(f"is {axes}D, but the run was trained on {shape['axes']}D skeletons")
+        _require_axes(prepared.raw.joints.shape[-1], shape)
 
     def describe(self, settings: dict[str, Any]) -> str:
         if estimation := settings.get("estimation"):
