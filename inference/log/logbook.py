@@ -78,6 +78,9 @@ class _Logbook:
         self._take: Take | None = None
         self._taken: Entry | None = None  # the recording that the take saw last
         self._published = time.monotonic()
+        for entry in list(journal.entries.values()):
+            if entry.pictures_for and not options.pictures:
+                journal.save(replace(entry, pictures={}, pictures_for=[]))
 
     def add_files(self, paths: Sequence[Path]) -> None:
         options = self._options
@@ -122,8 +125,6 @@ class _Logbook:
     def _keep(self, entry: Entry, lane: Lane) -> None:
         """A recording that is already logged. Its clock or its place may be new, and so may the rules."""
         self._raise(lane.begin(entry) + lane.add(entry.stretches), lane)
-        if not self._options.pictures:
-            entry.pictures, entry.pictures_for = {}, []
         if entry != self._journal.entries[entry.name]:
             self._journal.save(entry)
 
@@ -136,6 +137,7 @@ class _Logbook:
             if isinstance(self._naming, ByRun) and self._naming.reads_other_files:
                 whole = self._naming.name_whole(file.recording)
         if whole:
+            entry.pictures_for = self._pictures_for  # it has none to give, so it is not read again for them
             self._raise(lane.begin(entry), lane)
             self._note([Stretch(0.0, whole[0].start_s, NOT_RECORDED), *whole], entry, lane)
         elif entry.source and not self._naming.reads_other_files:
@@ -214,9 +216,6 @@ class _Logbook:
     @contextmanager
     def _publishing(self) -> Iterator[None]:
         """Whatever ends the work, the page and the tables then hold all that is in the journal."""
-        for entry in list(self._journal.entries.values()):
-            if entry.pictures_for and not self._options.pictures:
-                self._journal.save(replace(entry, pictures={}, pictures_for=[]))
         try:
             yield
         finally:

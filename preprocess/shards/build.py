@@ -1,6 +1,7 @@
 """Bringing a set up to date with its sources, from whatever state a former run left it in."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -60,16 +61,11 @@ def build_set(
             if not options.scheduler:
                 stage.start()
             write_index(folder, header, Contents("unfinished", list(done.values())))
-            with progress_bar(header.stage, len(jobs), "clip", done=len(done)) as progress:
-                # Threads can tell of each clip. A process tells only of a whole batch.
-                after_job = progress.update if stage.threads and not options.scheduler else None
-                work = partial(write_batch, folder, header, stage, int(options.shard_mb * 2**20), after_job)
-                for records, failures in workers.map(work, batches_of(pending, workers.count), stage.threads):
-                    if records and not done:  # only now: a mistyped option or missing weights must cost nothing
-                        _delete_unusable_shards(folder, inventory, header)
-                    done |= {record.id: record for record in records}
-                    unreadable |= failures
-                    progress.update(0 if after_job else len(records) + len(failures))
+            for records, failures in _prepare(folder, header, pending, len(done), stage, options, workers):
+                if records and not done:  # only now: a mistyped option or missing weights must cost nothing
+                    _delete_unusable_shards(folder, inventory, header)
+                done |= {record.id: record for record in records}
+                unreadable |= failures
         causes = first_few((unreadable[name] for name in sorted(unreadable)), 20, "\n  ")
         if not done and inventory.header and inventory.header.settings != header.settings:
             write_index(folder, inventory.header, inventory.contents)
@@ -94,6 +90,19 @@ def build_set(
         )
     if unreadable:
         log.warning(f"Skipped {len(unreadable):,} unreadable clips:\n  {causes}")
+
+
+def _prepare(
+    folder: Path, header: Header, jobs: list[Job], done: int, stage: SetWriter, options: BuildOptions, workers: Workers
+) -> Iterator[tuple[list[Record], dict[str, str]]]:
+    """Each batch's records and failures, as it ends."""
+    with progress_bar(header.stage, done + len(jobs), "clip", done=done) as progress:
+        # Threads can tell of each clip. A process tells only of a whole batch.
+        after_job = progress.update if stage.threads and not options.scheduler else None
+        work = partial(write_batch, folder, header, stage, int(options.shard_mb * 2**20), after_job)
+        for records, failures in workers.map(work, batches_of(jobs, workers.count), stage.threads):
+            yield records, failures
+            progress.update(0 if after_job else len(records) + len(failures))
 
 
 def require_same_settings(folder: Path, inventory: Inventory, header: Header) -> None:
