@@ -73,6 +73,12 @@ def test_a_broken_search_ends_as_an_unbroken_one_and_its_command_repeats_the_bes
     assert "other settings" in search("--vary", "lr=0.1,0.2", "--run", "whole", where=where, status=1).stderr
 
 
+def test_few_choices_are_each_tried_once():
+    prepare_lab(subjects=range(1, 7))
+    assert "Every combination" in search("--vary", "hidden=4,6,8", "--run", "search").stderr
+    assert sorted(trial["hidden"] for trial in trials_in("search")) == ["4", "6", "8", "recipe"]
+
+
 def test_a_trial_that_diverges_does_not_end_the_search():
     prepare_lab(subjects=range(1, 7))
     search("--vary", "lr=1e30..1e35", "--epochs", 4, "--trials", 2, "--run", "search")

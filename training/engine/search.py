@@ -32,6 +32,7 @@ from .search_space import Space
 TABLE = "trials.csv"
 _CHECKPOINTS = 10  # a trial is compared with the others after each tenth of its training
 _FIRST_CHECKPOINT = 4  # before it, a high rate looks worse than it will end
+_MOST_DRAWS = 1000  # in search of values that have not been tried
 _RANDOM_TRIALS = 6  # before Optuna's model of the space is used, and before any trial is pruned
 
 
@@ -85,16 +86,16 @@ def search(options: RunOptions, varied: Mapping[str, str], trials: int, executio
     with sole_writer(folder):
         state, branches = _stored(folder, new, options.overwrite), dict[str, nn.Module]()
         while (number := len(state.trials)) < trials:
-            asked = _ask(optuna, state, space, seed=(plan.config.seed + number) % 2**32)
-            values = space.rounded(dict(asked.params)) if number else {}
-            trial = next((past for past in state.trials if past.values == values), None)
-            if trial is None:
-                own = replanned(plan, _options_with(plan.options, values))
-                trial = _run_trial(own, Trial(values), asked, execution, branches)
-            state.trials.append(trial)
+            study = _study(optuna, state, space, seed=(plan.config.seed + number) % 2**32)
+            if not (proposal := _untried(optuna, study, state, space)):
+                log.info("Every combination has been tried")
+                break
+            asked, values = proposal
+            own = replanned(plan, _options_with(plan.options, values))
+            state.trials.append(_run_trial(own, Trial(values), asked, execution, branches))
             write_json(folder / SEARCH, state)
             write_bytes(folder / TABLE, format_table(state.rows()).encode())
-            log.info(f"Trial {number + 1} of {trials}: {trial.state}, {trial.figure:.1%}")
+            log.info(f"Trial {number + 1} of {trials}: {state.trials[-1].state}, {state.trials[-1].figure:.1%}")
     return state
 
 
@@ -135,8 +136,8 @@ def _without_test(plan: Plan) -> Split:
     return training.dealt("search", lambda clip: "val" if clip.subject in held_out else "train")
 
 
-def _ask(optuna: Any, state: Search, space: Space, seed: int) -> Any:
-    """Optuna's next trial, in a study that has been told of all the earlier ones."""
+def _study(optuna: Any, state: Search, space: Space, seed: int) -> Any:
+    """One that has been told of all the earlier trials."""
     study = optuna.create_study(
         direction="maximize",
         sampler=optuna.samplers.TPESampler(seed=seed, n_startup_trials=_RANDOM_TRIALS),
@@ -152,7 +153,18 @@ def _ask(optuna: Any, state: Search, space: Space, seed: int) -> Any:
             state=optuna.trial.TrialState["COMPLETE" if past.state == "complete" else "PRUNED"],
         )
         study.add_trial(told)
-    return study.ask(distributions)
+    return study
+
+
+def _untried(optuna: Any, study: Any, state: Search, space: Space) -> tuple[Any, dict[str, Any]] | None:
+    """Optuna's next trial and its values. Among few choices it repeats itself, so then they are drawn at random."""
+    for attempt in range(_MOST_DRAWS):
+        asked = study.ask(space.distributions(optuna))
+        values = space.rounded(dict(asked.params)) if state.trials else {}
+        if all(past.values != values for past in state.trials):
+            return asked, values
+        study.sampler = optuna.samplers.RandomSampler(seed=attempt)
+    return None
 
 
 class _PrunedError(Exception):
