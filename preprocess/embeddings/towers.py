@@ -59,14 +59,15 @@ class VisionTower:
     @torch.inference_mode()
     def __call__(self, frames: np.ndarray) -> np.ndarray:
         at_once = max(1, (_CPU_FRAMES if self.device.type == "cpu" else _GPU_FRAMES) // self.group) * self.group
-        features = [self.features(batch.to(self.device)) for batch in torch.from_numpy(frames).split(at_once)]
+        features = [self.features(batch) for batch in torch.from_numpy(frames).split(at_once)]
         return torch.cat(features).cpu().numpy()
 
     def features(self, frames: torch.Tensor) -> torch.Tensor:
         """The whole square is resized. The usual crop of its centre would cut off a head or a raised hand."""
-        pixels = frames.permute(0, 3, 1, 2).float()  # (n, 3, side, side)
+        pixels = frames.permute(0, 3, 1, 2)  # (n, 3, side, side)
+        # As uint8, which only a CPU can: that rounds as the library does, and SigLIP 2 notices a single grey level.
         pixels = functional.interpolate(pixels, (self.side, self.side), mode="bilinear", antialias=True)
-        pixels = ((pixels - self.mean) / self.deviation).to(self.dtype)
+        pixels = ((pixels.to(self.device).float() - self.mean) / self.deviation).to(self.dtype)
         return self.network(pixel_values=pixels).pooler_output.float()
 
 

@@ -84,6 +84,17 @@ def test_real_encoders_in_bfloat16_agree_with_the_librarys_plain_call(real, name
     assert ours.dtype == torch.bfloat16 and cosines.min() > 0.99
 
 
+@pytest.mark.network
+def test_siglip_is_given_the_very_pixels_that_its_processor_gives():
+    found, given = files.find_encoder("siglip2"), []
+    frames = np.random.default_rng(0).integers(0, 256, (1, 256, 256, 3), np.uint8)
+    ours = towers.VisionTower(found, torch.device("cpu"))
+    ours.network.register_forward_pre_hook(lambda _, __, named: given.append(named["pixel_values"]), with_kwargs=True)
+    ours(frames)
+    processor = pytest.importorskip("transformers").AutoImageProcessor.from_pretrained(found.folder)
+    torch.testing.assert_close(given[0], processor(list(frames), return_tensors="pt")["pixel_values"].to(ours.dtype))
+
+
 @pytest.mark.parametrize(
     ("frames", "fps", "group", "count"),
     [(300, 30, 1, 20), (300, 30, 8, 16), (30, 30, 1, 8), (3, 30, 1, 3), (3, 30, 8, 8)],

@@ -96,7 +96,7 @@ def test_the_encoder_stays_on_the_device(fake_gpu, encoder, monkeypatch):
     network.set_attn_implementation("eager")  # choosing a fused kernel asks a real GPU
     with fake_gpu():
         tower = towers.VisionTower(find_encoder(encoder), GPU)
-        features = tower.features(torch.zeros(2, 48, 48, 3, dtype=torch.uint8).to(GPU))
+        features = tower.features(torch.zeros(2, 48, 48, 3, dtype=torch.uint8))
     assert (features.device, features.dtype, features.shape) == (GPU, torch.float32, (2, 32))
 
 
