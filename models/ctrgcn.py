@@ -19,7 +19,7 @@ class _RefinedConvolution(nn.Module):
     def __init__(self, inputs: int, outputs: int, adjacency: Tensor) -> None:
         super().__init__()
         self.subsets, relations = len(adjacency), max(inputs // _REDUCTION, _REDUCTION)
-        self.shared = nn.Parameter(adjacency.transpose(1, 2).clone())  # (subsets, to, from)
+        self.shared = nn.Parameter(adjacency.transpose(1, 2).contiguous())  # (subsets, to, from)
         self.gain = nn.Parameter(torch.zeros(()))
         self.compare = nn.Conv1d(inputs, 2 * self.subsets * relations, kernel_size=1)
         self.refine = nn.Conv2d(self.subsets * relations, self.subsets * outputs, kernel_size=1, groups=self.subsets)
