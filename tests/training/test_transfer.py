@@ -140,3 +140,15 @@ def test_other_data_must_be_prepared_alike_and_seen_clips_are_named():
     prep("skeletons", *dataset, "--layout", "kinect25")
     assert "skeletons raw" in train("evaluate", "run", *dataset, "--split", "all").stdout
     assert "was trained on 12 of these clips" in train("evaluate", "run", "--split", "all").stdout
+
+
+def test_validation_clips_of_other_data_are_not_called_test_clips():
+    prepare_lab()
+    train_lab()
+    prepare_other("kinect25")
+    dataset = clip_list("label,skeleton,split", "walk,walk_1.npy,train", "sit,sit_0.npy,val")
+    prep("skeletons", *dataset, "--layout", "kinect25")
+    assert json.loads(train("evaluate", "run", *dataset, "--split", "given", "--json").stdout).keys() == {
+        "val",
+        "caveats",
+    }

@@ -52,8 +52,9 @@ def transferred(config: RunConfig, split: Split, renamed: Mapping[str, str]) -> 
     """The run's config for these sets, their held-out clips under the run's class names, and the caveats."""
     names = _class_names(config.classes, split.classes, renamed)
     held_out = split.scored or split.clips
+    part = "val" if split.parts["val"] and not split.parts["test"] else "test"
     clips = [
-        msgspec.structs.replace(clip, label=names[clip.label], parts={ALL: "test"})
+        msgspec.structs.replace(clip, label=names[clip.label], parts={ALL: part})
         for clip in held_out
         if names[clip.label]
     ]
@@ -63,7 +64,11 @@ def transferred(config: RunConfig, split: Split, renamed: Mapping[str, str]) -> 
             f"({first_few(config.classes, 12)}). Pair them with --map THEIRS=OURS"
         )
     scored = replace(
-        split, protocol=ALL, parts={"train": [], "val": [], "test": clips}, classes=config.classes, folds={}
+        split,
+        protocol=ALL,
+        parts={"train": [], "val": [], "test": []} | {part: clips},
+        classes=config.classes,
+        folds={},
     )
     sets = {}
     for name, shape in scored.shapes().items():
