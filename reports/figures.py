@@ -45,6 +45,8 @@ def _figures(run: Run, split: Split | None) -> Iterator[tuple[str, Figure]]:
             yield f"accuracy-by-{name}", charts.bar_chart(bars, name, "accuracy, %", [row.interval for row in rows])
     elif figures:
         yield "precision-by-class", charts.bar_chart(figures["per_class_ap_at_0.5"], "class", "AP at IoU 0.5, %")
-    for name in run.config.spec.pictures(run.recipe) if split and run.trained else ():
-        if split and (pictures := GALLERIES[name].draw(run, split, load_network(run), False)):
+    if not (split and run.trained):
+        return
+    for name in run.config.spec.pictures(run.recipe):
+        if pictures := GALLERIES[name].draw(run, split, load_network(run), False):
             yield name, charts.picture_chart({picture.caption: picture.content for picture in pictures})

@@ -31,7 +31,7 @@ class Picture:
 
 def _examples(run: Run, split: Split, network: torch.nn.Module) -> list[tuple[ClipInfo, Inputs]]:
     """One held-out clip of each of a few classes."""
-    held_out = [clip for clip in split.parts["test"] or split.parts["val"] if not split.lacking(clip)]
+    held_out = [clip for clip in split.scored if not split.lacking(clip)]
     clips = list({clip.label: clip for clip in held_out}.values())
     clips = clips[:: max(1, len(clips) // _CLIPS)][:_CLIPS]
     if not clips:

@@ -12,13 +12,12 @@ from smarthome.data_manifests import SmarthomeError, UsageError
 from smarthome.preprocess.catalog.protocols import hold_out_subjects
 from smarthome.preprocess.catalog.recordings import dataset_name
 from smarthome.preprocess.io.atomic import sole_writer, write_bytes
-from smarthome.preprocess.io.errors import errors_about, import_extra, log
-from smarthome.preprocess.io.sources import Source
+from smarthome.preprocess.io.errors import import_extra, log
 from smarthome.preprocess.io.tables import format_table
 from smarthome.preprocess.records import digest
 from smarthome.training.data.splits import Split
 from smarthome.training.runs.checkpoints import load_network
-from smarthome.training.runs.folder import CONFIG, SEARCH, write_json
+from smarthome.training.runs.folder import CONFIG, SEARCH, read_json, write_json
 from smarthome.training.runs.naming import usual_name, with_seed
 from smarthome.training.tasks.evaluation import TASKS, task_for
 from smarthome.training.tasks.other_data import learnt_by
@@ -106,8 +105,7 @@ def _options_with(options: RunOptions, values: Mapping[str, Any]) -> RunOptions:
 def _stored(folder: Path, new: Search, overwrite: bool) -> Search:
     if not (path := folder / SEARCH).exists():
         return new
-    with errors_about(path, msgspec.DecodeError):
-        stored = msgspec.json.decode(Source(path).read(), type=Search)
+    stored = read_json(path, Search)
     if stored.identity != new.identity and not overwrite:
         raise SmarthomeError(
             f"{folder}: holds a search with other settings or data. "

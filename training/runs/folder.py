@@ -4,7 +4,7 @@ import csv
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -15,6 +15,8 @@ from smarthome.preprocess.io.sources import Source
 from smarthome.training.zoo.recipes import RecipeError
 
 from .config import RunConfig
+
+T = TypeVar("T")
 
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
@@ -44,6 +46,11 @@ OWN_FILES = (METRICS, RESUME, WEIGHTS, FAMILIAR, LOG, PREDICTIONS, REPORT, ONNX,
 
 def write_json(path: Path, value: object) -> None:
     write_bytes(path, msgspec.json.format(msgspec.json.encode(value)) + b"\n")
+
+
+def read_json(path: Path, kind: type[T]) -> T:
+    with errors_about(path, msgspec.DecodeError):
+        return msgspec.json.decode(Source(path).read(), type=kind)
 
 
 def seed_folders(parent: Path) -> dict[int, Path]:
@@ -97,8 +104,7 @@ class Run:
 
     @property
     def metrics(self) -> dict[str, Any]:
-        with errors_about(self._require(METRICS), msgspec.DecodeError):
-            return msgspec.json.decode(Source(self.folder / METRICS).read(), type=dict[str, Any])
+        return read_json(self._require(METRICS), dict[str, Any])
 
     @property
     def history(self) -> list[dict[str, float]]:

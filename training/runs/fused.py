@@ -11,12 +11,10 @@ import msgspec
 
 from smarthome.data_manifests import SmarthomeError
 from smarthome.preprocess.io.atomic import sole_writer, write_bytes
-from smarthome.preprocess.io.errors import errors_about
-from smarthome.preprocess.io.sources import Source
 from smarthome.preprocess.records import digest
 
 from .config import FORMAT_VERSION
-from .folder import FUSED, METRICS, OWN_FILES, PREDICTIONS, Run, seed_folders, write_json
+from .folder import FUSED, METRICS, OWN_FILES, PREDICTIONS, Run, read_json, seed_folders, write_json
 from .predictions import Predictions
 
 
@@ -35,13 +33,11 @@ class Fused:
 
     @cached_property
     def config(self) -> FusedConfig:
-        with errors_about(self.folder / FUSED, msgspec.DecodeError):
-            return msgspec.json.decode(Source(self.folder / FUSED).read(), type=FusedConfig)
+        return read_json(self.folder / FUSED, FusedConfig)
 
     @property
     def metrics(self) -> dict[str, Any]:
-        with errors_about(self.folder / METRICS, msgspec.DecodeError):
-            return msgspec.json.decode(Source(self.folder / METRICS).read(), type=dict[str, Any])
+        return read_json(self.folder / METRICS, dict[str, Any])
 
     def clear(self) -> None:
         """An earlier fusion goes, with all its seeds. Anything else is refused."""

@@ -51,8 +51,8 @@ class Predictions:
 
     def without(self, clips: Container[str]) -> "Predictions":
         kept = [clip not in clips for clip in self.clips]
-        names = (list(compress(column, kept)) for column in (self.clips, self.labels, self.predicted))
-        return Predictions(next(names), next(names), next(names), self.classes, self.scores[kept])
+        ids, labels, predicted = (list(compress(column, kept)) for column in (self.clips, self.labels, self.predicted))
+        return Predictions(ids, labels, predicted, self.classes, self.scores[kept])
 
     def as_csv(self) -> str:
         rows = zip(self.clips, self.labels, self.predicted, self.scores.astype(float).round(7).tolist())
