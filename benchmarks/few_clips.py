@@ -13,7 +13,8 @@ from smarthome.training.engine.distributed import Cluster
 from smarthome.training.engine.execution import Execution
 from smarthome.training.engine.loop import Trainer
 from smarthome.training.engine.networks import new_network
-from smarthome.training.engine.plan import RunOptions, make_plan
+from smarthome.training.engine.planning.plan import RunOptions
+from smarthome.training.engine.planning.planner import make_plan
 from smarthome.training.tasks.classification import Classification
 
 

@@ -20,7 +20,8 @@ from smarthome.training import ClipDataset
 from smarthome.training.engine.distributed import Cluster, choose_device
 from smarthome.training.engine.execution import Execution, share_cores
 from smarthome.training.engine.loop import Trainer
-from smarthome.training.engine.plan import Plan, RunOptions, make_plan
+from smarthome.training.engine.planning.plan import Plan, RunOptions
+from smarthome.training.engine.planning.planner import make_plan
 from smarthome.training.runs.checkpoints import build_network
 from smarthome.training.tasks.classification import Classification
 from smarthome.training.zoo import MODELS

@@ -19,7 +19,7 @@ from smarthome.training.zoo.spec import ModelSpec, UserCode
 from .common import PATH, Decorator, device_option, option_group, together, workspace_options
 
 if TYPE_CHECKING:
-    from smarthome.training.engine.plan import RunOptions
+    from smarthome.training.engine.planning.plan import RunOptions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,7 +128,7 @@ def run_options(spec: ModelSpec[Any], folder_help: str) -> Decorator:
             code: str | None = None,
             **rest: Any,
         ) -> None:
-            from smarthome.training.engine.plan import RunOptions
+            from smarthome.training.engine.planning.plan import RunOptions
 
             named = {name: value for name in by_name if (value := rest.pop(name, None)) is not None}
             options = RunOptions(
@@ -187,7 +187,7 @@ def command_for(spec: ModelSpec[Any]) -> click.Command:
         from smarthome.training.engine.distributed import process_group
         from smarthome.training.engine.execution import Execution, share_cores
         from smarthome.training.engine.fit import fit
-        from smarthome.training.engine.plan import plans_for_seeds
+        from smarthome.training.engine.planning.planner import plans_for_seeds
 
         with process_group(hardware.device, options.folder.parent if options.folder else Path("runs")) as cluster:
             if cluster.rank:

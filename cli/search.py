@@ -12,7 +12,7 @@ from smarthome.training.zoo.spec import ModelSpec
 from .fit import DeviceOptions, device_options, parse_pairs, run_options
 
 if TYPE_CHECKING:
-    from smarthome.training.engine.plan import RunOptions
+    from smarthome.training.engine.planning.plan import RunOptions
 
 
 def _command_for(spec: ModelSpec[Any]) -> click.Command:

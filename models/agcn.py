@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from .graph import Body, mean_over_persons
+from .graph import Body, averaged_streams, mean_over_persons
 from .stgcn import GraphEncoder, shortcut
 
 
@@ -80,7 +80,7 @@ class TwoStreamAGCN(nn.Module):
         ]
         logits = torch.stack(streams, 1)
         if not self.sum_streams:
-            return logits if self.training else logits.softmax(-1).mean(1).clamp(min=1e-30).log()
+            return logits if self.training else averaged_streams(logits)
         # The same values with twice the gradient: the task averages the losses, yet each stream learns as if alone.
         return 2 * logits - logits.detach() if self.training else logits.sum(1)
 

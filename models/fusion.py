@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from .litegcn import LiteGCN
+from .litegcn import LiteGCN, Streams
 from .probe import Probe
 
 _SURE_ENOUGH = 0.5  # a mean confidence at which a skeleton counts in full; half a body in view gives about this
@@ -12,7 +12,7 @@ class Fusion(nn.Module):
     """It has no weights of its own. Both branches are nearly always right on their training clips, so those clips
     cannot tell how far to believe either."""
 
-    def __init__(self, litegcn: LiteGCN, probe: Probe, *, skeleton_weight: float = 0.5) -> None:
+    def __init__(self, litegcn: LiteGCN | Streams, probe: Probe, *, skeleton_weight: float = 0.5) -> None:
         super().__init__()
         self.litegcn, self.probe, self.skeleton_weight = litegcn, probe, skeleton_weight
 

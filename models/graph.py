@@ -63,6 +63,11 @@ def mean_over_persons(encode: Callable[[Tensor], Tensor], bodies: Tensor, presen
     return (encoded * weights).sum(1)
 
 
+def averaged_streams(logits: Tensor) -> Tensor:
+    """(batch, streams, classes) to the log of their mean probabilities."""
+    return logits.softmax(-1).mean(1).clamp(min=1e-30).log()
+
+
 def channels_last(x: Tensor) -> Tensor:
     """(n, channels, frames, nodes), as convolutions take it, to (n, frames, nodes, channels). It copies nothing."""
     return x.permute(0, 2, 3, 1)

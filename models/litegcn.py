@@ -5,7 +5,17 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from .graph import Body, JointNorm, channels_first, channels_last, length, mean_over_persons, velocity, within_unit_cube
+from .graph import (
+    Body,
+    JointNorm,
+    averaged_streams,
+    channels_first,
+    channels_last,
+    length,
+    mean_over_persons,
+    velocity,
+    within_unit_cube,
+)
 from .stgcn import shortcut
 
 _HANDED = 0.3  # slows the handed part of the head, so that what holds for both sides is learnt first
@@ -217,3 +227,11 @@ class LiteGCN(nn.Module):
         kept = torch.rand_like(joints[:, :1, :1, :1, :1]) < 0.5
         sign = 2.0 * kept.flatten(1) - 1  # (batch, 1)
         return self._logits(torch.where(kept, joints, mirrored), present, sign)
+
+
+class Streams(nn.ModuleList):
+    """Networks on different features. Each has its own loss, so that neither leans on the other."""
+
+    def forward(self, joints: Tensor, confidence: Tensor, present: Tensor) -> Tensor:
+        logits = torch.stack([stream(joints, confidence, present) for stream in self], 1)
+        return logits if self.training else averaged_streams(logits)

@@ -54,6 +54,13 @@ class Probe(nn.Module):
         self.dropout, self.head = nn.Dropout(0.75 * dropout), nn.Linear((2 + _WAVES) * hidden, classes)
         nn.init.zeros_(self.head.weight)
 
+    @torch.no_grad()
+    def start_from(self, phrases: Tensor) -> None:
+        """Each hidden unit starts out looking for one of these (phrases, width). A few clips could not find them."""
+        directions = functional.normalize(phrases - phrases.mean(0))
+        chosen = directions[torch.randperm(len(directions))[: self.project.out_channels]]
+        self.project.weight[: len(chosen), :, 0] = chosen
+
     def forward(self, features: Tensor) -> Tensor:
         """(batch, frames, width) to logits."""
         x = self.project(self.drop_features(self.standardise(features).transpose(1, 2)))  # (batch, hidden, frames)

@@ -12,6 +12,7 @@ from smarthome.data_manifests import SmarthomeError
 from smarthome.preprocess.catalog.recordings import Recording, dataset_name
 from smarthome.preprocess.embeddings.features import Features, rows_around
 from smarthome.preprocess.embeddings.files import EncoderFiles, find_encoder
+from smarthome.preprocess.embeddings.phrases import store_phrases
 from smarthome.preprocess.embeddings.recording import EmbeddedRecording, FrameEncoder, embed_clip
 from smarthome.preprocess.embeddings.settings import DEFAULT_ENCODER, EmbeddingOptions, EmbeddingSettings
 from smarthome.preprocess.io.errors import errors_about, first_few, log
@@ -230,6 +231,7 @@ def build_embeddings(
         from_video = {r.id: stage.crops.job_for(r, boxes) for r in catalog.with_video() if r.untrimmed}
         jobs = _with_earlier_features([_reading_video(job, from_video) for job in jobs], folder, header)
     build_set(folder, header, jobs, stage, options, workspace.jobs, crops.contents.unreadable)
+    store_phrases(folder, stage.files())
     return folder
 
 

@@ -12,7 +12,8 @@ from smarthome.inference.recordings import Preparation
 from smarthome.inference.timeline import Slider
 from smarthome.preprocess.io.resources import Resources
 from smarthome.preprocess.skeletons.settings import ReadingOptions
-from smarthome.training.engine.plan import RunOptions, make_plan
+from smarthome.training.engine.planning.plan import RunOptions
+from smarthome.training.engine.planning.planner import make_plan
 from smarthome.training.tasks.events import Event, score_events
 from tests.helpers import block_clip, body, clip_list, prep, read_json, train, train_tiny
 

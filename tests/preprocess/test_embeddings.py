@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from benchmarks.generated import write_encoder
+from smarthome.data_manifests import SmarthomeError
 from smarthome.preprocess import open_shards
 from smarthome.preprocess.embeddings import files, towers
 from smarthome.preprocess.embeddings.batching import SharedBatches
@@ -20,6 +21,9 @@ from smarthome.preprocess.timing import duration_s
 from smarthome.preprocess.video.decoding import read_frames
 from smarthome.preprocess.video.encoding import write_video
 from smarthome.reports.previews.sheets import Previewer
+from smarthome.training.engine.networks import new_network
+from smarthome.training.engine.planning.plan import RunOptions
+from smarthome.training.engine.planning.planner import make_plan
 from tests.helpers import block_clip, block_frames, body, clip_list, content_of, prep, train, train_tiny
 
 transformers = pytest.importorskip("transformers")
@@ -68,6 +72,48 @@ def test_the_features_are_those_of_the_librarys_whole_model(family, monkeypatch)
     with torch.no_grad():
         expected = getattr(whole, "vision_model", whole)(pixel_values=(pixels / 255 - 0.5) / 0.25).pooler_output
     np.testing.assert_allclose(clip.vectors, expected, atol=5e-3, rtol=2e-3)
+
+
+def with_tokenizer(folder):
+    from tokenizers import Tokenizer, models, pre_tokenizers
+
+    words = ["<pad>", "<unk>", "a", "person", "drink", "water", "eat", "walk", "sit", "up", "down", "cook"]
+    own = Tokenizer(models.WordLevel({word: number for number, word in enumerate(words)}, unk_token="<unk>"))
+    own.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=own, pad_token="<pad>")
+    tokenizer.save_pretrained(folder)
+    return tokenizer
+
+
+def test_a_probe_starts_from_the_phrases_of_the_very_encoder_that_made_its_set():
+    dataset, folder = cropped_clips(), write_encoder(Path("own/siglip2"))
+    tokenizer = with_tokenizer(folder)
+    prep("embed", *dataset, "--encoder", folder)
+    (stored,) = Path(SET).glob("phrases-*.npy")
+    phrases = torch.from_numpy(np.load(stored))
+    tokens = tokenizer(["a person: drink water"], padding="max_length", max_length=64, return_tensors="pt")
+    with torch.no_grad():  # the first class of NTU RGB+D
+        expected = transformers.AutoModel.from_pretrained(folder).text_model(tokens["input_ids"]).pooler_output[0]
+    torch.testing.assert_close(phrases[0], expected / expected.norm())
+
+    def units_that_are_phrases():
+        units = new_network(make_plan(RunOptions(model="probe", dataset="own.csv", split="all"))).project.weight
+        return int((torch.cosine_similarity(units.transpose(1, 2), phrases - phrases.mean(0), 2).amax(1) > 0.999).sum())
+
+    assert units_that_are_phrases() == 128
+    stored.write_bytes(stored.read_bytes()[:200])
+    with pytest.raises(SmarthomeError, match="delete it, and run embed again"):
+        units_that_are_phrases()
+    prep("embed", *dataset, "--encoder", write_encoder(Path("other/siglip2"), seed=1), "--overwrite")
+    assert units_that_are_phrases() == 0
+
+
+def test_an_encoder_whose_text_tower_fails_still_gives_its_set():
+    dataset, folder = cropped_clips(), write_encoder(Path("own/siglip2"))
+    with_tokenizer(folder)
+    (folder / "tokenizer.json").write_text("{")
+    assert "start without the phrases" in prep("embed", *dataset, "--encoder", folder).stderr
+    assert len(open_shards(SET)) == 2
 
 
 @pytest.mark.network

@@ -14,6 +14,7 @@ from smarthome.data_manifests import LAYOUTS
 from smarthome.preprocess.skeletons.schema import from_observations
 from smarthome.reports.previews.mistakes import worst_mistakes
 from smarthome.reports.previews.stick_figures import panels
+from smarthome.training.runs.folder import FIGURE_NAMES
 from smarthome.training.runs.predictions import Predictions
 from tests.helpers import body, clip_list, prep, read_json, train, train_tiny
 from tests.lab import prepare_lab, train_lab
@@ -52,7 +53,9 @@ def test_the_report_names_its_run_and_keeps_one_order_of_classes():
 
 def test_figures_are_written_with_or_without_the_sets(sample, untrimmed):
     def figures_of(run, *options):
-        return {Path(line).stem for line in train("figures", run, "--out", "out", *options).stdout.splitlines()}
+        names = {Path(line).stem for line in train("figures", run, "--out", "out", *options).stdout.splitlines()}
+        assert names <= set(FIGURE_NAMES)  # which go when the run is replaced
+        return names
 
     own = {"loss", "validation", "confusion-matrix", "accuracy-by-class"}
     assert figures_of(sample.run("sta")) == own | {"accuracy-by-camera", "accuracy-by-subject", "attention"}

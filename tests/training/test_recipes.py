@@ -14,7 +14,8 @@ from smarthome.training.engine.distributed import Cluster
 from smarthome.training.engine.execution import Execution
 from smarthome.training.engine.loop import Trainer
 from smarthome.training.engine.networks import transfer_branches
-from smarthome.training.engine.plan import RunOptions, make_plan
+from smarthome.training.engine.planning.plan import RunOptions
+from smarthome.training.engine.planning.planner import make_plan
 from smarthome.training.runs.checkpoints import build_network, load_network
 from smarthome.training.runs.folder import Run
 from smarthome.training.tasks.evaluation import task_for
@@ -43,6 +44,7 @@ VALUES = {
     "turn": (0, 30),
     "tilt": (0, 30),
     "pitch": (0, 30),
+    "second_stream": ("", "unit_cube"),
     "stream": ("joint", "bone_motion"),
     "stretch": (0, 0.3),
     "limbs": (0.1, 0.3),

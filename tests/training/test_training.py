@@ -14,7 +14,8 @@ import torch
 from smarthome.models.lstm import SkeletonLSTM
 from smarthome.training.engine.distributed import Cluster
 from smarthome.training.engine.execution import Execution
-from smarthome.training.engine.plan import RunOptions, make_plan
+from smarthome.training.engine.planning.plan import RunOptions
+from smarthome.training.engine.planning.planner import make_plan
 from smarthome.training.runs.folder import Run
 from smarthome.training.tasks.classification import Classification
 from tests.helpers import TRAIN, prep, read_json, tiny_options, train, train_tiny

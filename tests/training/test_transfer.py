@@ -152,3 +152,22 @@ def test_validation_clips_of_other_data_are_not_called_test_clips():
         "val",
         "caveats",
     }
+
+
+def test_a_part_of_a_benchmark_is_called_incomplete_as_other_data_too(sample):
+    printed = train("evaluate", sample.run("lstm"), "--split", sample.split).stdout
+    assert "Incomplete benchmark (test has" in printed
+
+
+def test_two_streams_are_fine_tuned_fused_and_exported(sample):
+    where = ["--dataset", sample.dataset, "--shards", sample.shards, "--split", sample.split, "--device", "cpu"]
+    train("litegcn", *where, "--epochs", 1, "--set", "widths=8,16", "--run", "first")
+    train("litegcn", *where, *STILL, "--init", "first", "--run", "tuned")
+    train("fusion", *where, "--epochs", 1, "--litegcn", "first", "--run", "fused")
+    first, tuned, fused = map(weights_of, ("first", "tuned", "fused"))
+    for key in ("0.head.weight", "1.head.weight", "1.encoder.embed.0.weight"):
+        torch.testing.assert_close(tuned[key], first[key])
+        assert torch.equal(fused[f"litegcn.{key}"], first[key])
+    assert first["1.encoder.embed.0.weight"].shape[1] == 12  # joints, bones and their motion, in the unit cube
+    train("export", "first")
+    assert Path("first/model.onnx").exists()

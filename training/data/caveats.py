@@ -1,9 +1,10 @@
 """What must be said beside any figure from a split's clips."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from smarthome.preprocess.io.errors import first_few
+from smarthome.preprocess.records import PARTS
 from smarthome.preprocess.stages import stage_named
 
 from .modalities import modality_named
@@ -21,18 +22,22 @@ def caveats_of(split: Split, shapes: Mapping[str, Shape]) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def _about_the_dataset(split: Split) -> Iterator[str]:
+def about_the_protocol(split: Split, parts: Collection[str] = PARTS) -> Iterator[str]:
     protocol = split.protocol_info
-    if split.dataset.synthetic:
-        yield "The data is synthetic."
     if protocol.caveat:
         yield protocol.caveat
     if differing := [
         f"{part} has {len(split.parts[part]):,} of {count:,}"
         for part, count in protocol.counts.items()
-        if len(split.parts[part]) != count
+        if part in parts and len(split.parts[part]) != count
     ]:
         yield f"Incomplete benchmark ({', '.join(differing)} clips): not comparable with published figures."
+
+
+def _about_the_dataset(split: Split) -> Iterator[str]:
+    if split.dataset.synthetic:
+        yield "The data is synthetic."
+    yield from about_the_protocol(split)
     for name, stored in split.sets.items():
         if stored.header.settings.get("estimation"):
             yield f"The {name} were estimated from video."

@@ -25,11 +25,12 @@ from smarthome.training.tasks.classification import Classification
 from smarthome.training.tasks.evaluation import cost_of, evaluate, pool, task_for
 from smarthome.training.tasks.segments import Segmentation
 
-from .claiming import is_finished, prepare_folder
 from .execution import Execution, to_device
 from .loop import Task, Trainer
 from .networks import new_network, transfer_branches
-from .plan import Plan, fold_plans
+from .planning.claiming import is_finished, prepare_folder
+from .planning.plan import Plan
+from .planning.planner import fold_plans
 
 
 class Reporter(Protocol):

@@ -13,8 +13,8 @@ from smarthome.training.runs import folder as runs
 from smarthome.training.runs.config import RunConfig
 from smarthome.training.runs.folder import Run
 
-from .claiming import differences_from
-from .plan import Plan
+from .planning.claiming import differences_from
+from .planning.plan import Plan
 
 
 def new_network(plan: Plan) -> nn.Module:
@@ -30,6 +30,8 @@ def new_network(plan: Plan) -> nn.Module:
         plan.start.load_into(network, with_a_class_more, config.classes, user_code)
     elif config.spec.load_pretrained:
         config.spec.load_pretrained(network, plan.recipe, plan.options.init)
+    else:
+        config.spec.prime(network, plan.split.sets)
     return network
 
 

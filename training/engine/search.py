@@ -25,7 +25,8 @@ from smarthome.training.tasks.other_data import learnt_by
 from .execution import Execution, to_device
 from .loop import DivergedError, Trainer
 from .networks import new_network, transfer_branches
-from .plan import Plan, RunOptions, make_plan, replanned
+from .planning.plan import Plan, RunOptions
+from .planning.planner import make_plan, replanned
 from .search_space import Space
 
 TABLE = "trials.csv"

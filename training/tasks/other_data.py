@@ -14,7 +14,7 @@ from smarthome.preprocess.io.tables import label_key
 from smarthome.preprocess.shards.format import set_names
 from smarthome.preprocess.shards.reader import ShardSet
 from smarthome.preprocess.stages.sets import open_complete_set, open_shards
-from smarthome.training.data.caveats import caveats_of
+from smarthome.training.data.caveats import about_the_protocol, caveats_of
 from smarthome.training.data.folds import ALL
 from smarthome.training.data.modalities import modality_named
 from smarthome.training.data.splits import Split, split_sets
@@ -78,7 +78,7 @@ def transferred(config: RunConfig, split: Split, renamed: Mapping[str, str]) -> 
                 stored.folder.name, stored.header.settings, modality_named(name).as_trained(shape, config.shapes[name])
             )
     other = msgspec.structs.replace(config, dataset=split.dataset.name, split=split.protocol, sets=sets)
-    caveats = caveats_of(scored, other.shapes)
+    caveats = [*about_the_protocol(split, [part]), *caveats_of(scored, other.shapes)]
     if left_out := [clip.label for clip in held_out if not names[clip.label]]:
         labels = first_few(dict.fromkeys(left_out), 8)
         caveats.append(f"{len(left_out):,} clips are left out, as their labels are paired with no class: {labels}.")

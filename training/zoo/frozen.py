@@ -1,5 +1,6 @@
 """The models on a frozen encoder's features: `probe` alone, and `fusion` with LiteGCN."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -41,6 +42,16 @@ def _build_probe(recipe: ProbeRecipe, context: BuildContext) -> "Probe":
     return Probe(width, context.classes, frames=recipe.feature_frames, dropout=recipe.dropout)
 
 
+def _prime_probe(probe: "Probe", sets: Mapping[str, Any]) -> None:
+    import torch
+
+    from smarthome.preprocess.embeddings.phrases import stored_phrases
+
+    stored = sets["embeddings"]
+    if (phrases := stored_phrases(stored.folder, stored.header.settings["weights"])) is not None:
+        probe.start_from(torch.from_numpy(phrases))
+
+
 def _build_fusion(recipe: FusionRecipe, context: BuildContext) -> "nn.Module":
     from smarthome.models.fusion import Fusion
 
@@ -52,7 +63,7 @@ def _transfer(name: str, network: Any, branch: Any, recipe: FusionRecipe, output
     if outputs is None:
         raise SmarthomeError(f"the {name} run knows other classes than these clips have, so it cannot be fused")
     weights = {
-        key: value[outputs] if key.startswith(("head.", "handed.")) else value
+        key: value[outputs] if {"head", "handed"}.intersection(key.split(".")) else value
         for key, value in branch.state_dict().items()
     }
     getattr(network, name).load_state_dict(weights)
@@ -67,6 +78,7 @@ PROBE = ModelSpec(
     recipes={"default": _PROBE_DEFAULT, "small": _PROBE_SMALL},
     modalities=("embeddings",),
     build=_build_probe,
+    prime=_prime_probe,
 )
 
 FUSION = ModelSpec(

@@ -9,7 +9,7 @@ from .recipes import EvenSkeletonInput, Share, SkeletonInput
 from .spec import BuildContext, ModelSpec
 
 if TYPE_CHECKING:
-    from smarthome.models.litegcn import LiteEncoder, LiteGCN
+    from smarthome.models.litegcn import LiteEncoder, LiteGCN, Streams
 
 Feature = Literal["position", "pose", "bones", "motion", "bone_motion", "body_frame", "distances", "unit_cube"]
 Features = Annotated[tuple[Feature, ...], Meta(min_length=1)]
@@ -29,6 +29,7 @@ class LiteEncoderOptions(EvenSkeletonInput):
 class LiteGcnRecipe(LiteEncoderOptions, SkeletonInput):
     dropout: Share = 0.3
     both_ways: bool = False
+    second_stream: tuple[Feature, ...] = ()
 
 
 def build_lite_encoder(recipe: LiteEncoderOptions, context: BuildContext) -> "LiteEncoder":
@@ -40,16 +41,20 @@ def build_lite_encoder(recipe: LiteEncoderOptions, context: BuildContext) -> "Li
     )
 
 
-def build_litegcn(recipe: LiteGcnRecipe, context: BuildContext) -> "LiteGCN":
-    from smarthome.models.litegcn import LiteGCN
+def build_litegcn(recipe: LiteGcnRecipe, context: BuildContext) -> "LiteGCN | Streams":
+    from smarthome.models.litegcn import LiteGCN, Streams
 
-    encoder = build_lite_encoder(recipe, context)
-    return LiteGCN(encoder, context.body(), context.classes, dropout=recipe.dropout, both_ways=recipe.both_ways)
+    def stream(features: tuple[Feature, ...]) -> LiteGCN:
+        encoder = build_lite_encoder(replace(recipe, features=features), context)
+        return LiteGCN(encoder, context.body(), context.classes, dropout=recipe.dropout, both_ways=recipe.both_ways)
+
+    first = stream(recipe.features)
+    return Streams([first, stream(recipe.second_stream)]) if recipe.second_stream else first
 
 
-_DEFAULT = LiteGcnRecipe(
-    epochs=40,
-    min_clips_seen=150_000,
+_SMALL = LiteGcnRecipe(
+    epochs=20,
+    min_clips_seen=50_000,
     lr=8e-3,
     weight_decay=0.25,
     average_weights=True,
@@ -63,12 +68,23 @@ _DEFAULT = LiteGcnRecipe(
     stretch=0.3,
     limbs=0.25,
     jitter_m=0.03,
-    widths=(48, 96, 128, 128),
+    widths=(32, 64, 96),
     features=("position", "pose", "bones", "motion", "bone_motion", "body_frame", "distances"),
     dropout=0.1,
     both_ways=True,
 )
-_SMALL = replace(_DEFAULT, epochs=20, min_clips_seen=50_000, widths=(32, 64, 96))
+_DEFAULT = replace(
+    _SMALL,
+    epochs=40,
+    min_clips_seen=190_000,
+    skeletons="raw",
+    turn=60.0,
+    tilt=0.0,
+    pitch=60.0,
+    widths=(48, 96, 128, 128),
+    features=(*_SMALL.features, "unit_cube"),
+    second_stream=("unit_cube",),
+)
 
 LITEGCN = ModelSpec(
     name="litegcn",

@@ -81,6 +81,8 @@ class ModelSpec(Generic[R]):
     only_joins_branches: bool = False  # so it is not trained itself
     # Called with a new network, its recipe, and `--init`: a file, "random", or None for the published weights.
     load_pretrained: Callable[[Any, R, str | None], None] | None = None
+    # Called with a new network and the sets that it will read, by modality, to take first weights from them.
+    prime: Callable[[Any, Mapping[str, Any]], None] = lambda network, sets: None
     backbone: Callable[[R], str | None] = lambda recipe: None  # the name of its pretrained part, for results
     pictures: Callable[[R], tuple[str, ...]] = lambda recipe: ()  # for the report: keys of reports.insight.GALLERIES
     takes_user_code: bool = False

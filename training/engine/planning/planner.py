@@ -1,71 +1,28 @@
-"""From what the user asked for to the runs that will be trained. Every check is made here, before any training."""
+"""Choosing a run's recipe, sets, branches and folder. Every check is made here, before any training."""
 
-import importlib.metadata
-import math
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
-from itertools import islice
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import msgspec
-import numpy as np
-
-from smarthome.data_manifests import DATASETS, SmarthomeError, UsageError
+from smarthome.data_manifests import SmarthomeError, UsageError
 from smarthome.preprocess.io.errors import log
-from smarthome.preprocess.io.sources import Source
 from smarthome.preprocess.shards.reader import ShardSet
 from smarthome.preprocess.stages.sets import open_complete_set
-from smarthome.preprocess.timing import duration_s
-from smarthome.training.data import draws
-from smarthome.training.data.modalities import modality_named
-from smarthome.training.data.modalities.base import Shape
 from smarthome.training.data.splits import Split, split_sets
-from smarthome.training.runs.config import FORMAT_VERSION, TRAINED_HERE, Origin, RunConfig, SetUsed
-from smarthome.training.runs.folder import CONFIG, PREDICTIONS, SEED, WEIGHTS, Run, seed_folders
+from smarthome.training.runs.folder import CONFIG, SEED, Run, seed_folders
 from smarthome.training.runs.naming import default_folder
 from smarthome.training.zoo import MODELS
 from smarthome.training.zoo.recipes import Recipe, RecipeError, with_overrides
-from smarthome.training.zoo.spec import Branch, ModelSpec, UserCode
+from smarthome.training.zoo.spec import Branch, ModelSpec
 
-from .fine_tuning import Start, slowed
+from .configuring import configured_plan, with_stored_class_order
+from .fine_tuning import Start, require_unchanged, slowed
+from .plan import Plan, RunOptions
 
 _SAMPLING = ("window_s", "time_crop", "mirror")  # a branch learns on what its parent will show it
 _SCHEDULE = ("epochs", "batch", "balance")  # set on the parent, these apply to its branches as well
-_ANCHOR_SCALES = (0.5, 1, 2, 4)  # of the median clip, where the dataset names no anchors
-_CLIPS_TIMED = 101
 _UNNAMED = Path("runs", ".unnamed")  # until a plan's settings have told its folder
-
-
-@dataclass(frozen=True, kw_only=True)
-class RunOptions:
-    """What the user asked for."""
-
-    model: str
-    split: str
-    dataset: str = "smarthome"
-    shards: Path = Path("shards")
-    recipe: str = "default"
-    overrides: dict[str, Any] = field(default_factory=dict)  # `branch.field` changes a branch's recipe
-    seed: int = 0
-    folder: Path | None = None
-    overwrite: bool = False
-    init: str | None = None  # a run's folder; for a pretrained backbone also a file, or "random"
-    branch_runs: dict[str, Path] = field(default_factory=dict)
-    user_code: UserCode | None = None
-    command: str = ""
-
-
-@dataclass(frozen=True)
-class Plan:
-    folder: Path
-    config: RunConfig
-    recipe: Recipe
-    split: Split
-    options: RunOptions
-    branches: dict[str, "Plan | Run"]  # still to be trained, or given finished
-    start: Start | None = None
 
 
 def make_plan(options: RunOptions) -> Plan:
@@ -75,8 +32,20 @@ def make_plan(options: RunOptions) -> Plan:
     if options.folder:
         return plan
     changes = options.overrides | ({"from-": plan.start.run.config.dataset} if plan.start else {})
-    return replanned(
-        plan, replace(options, folder=default_folder(plan.config, changes, options.overwrite and not plan.start))
+    return _moved(plan, default_folder(plan.config, changes, options.overwrite and not plan.start))
+
+
+def _moved(plan: Plan, folder: Path) -> Plan:
+    if plan.start:
+        plan.start.require_outside(folder)
+    return replace(
+        plan,
+        folder=folder,
+        config=with_stored_class_order(plan.config, Run(folder)),
+        options=replace(plan.options, folder=folder),
+        branches={
+            key: _moved(each, folder / key) if isinstance(each, Plan) else each for key, each in plan.branches.items()
+        },
     )
 
 
@@ -146,7 +115,7 @@ def _planned(options: RunOptions, opened: dict[str, ShardSet]) -> Plan:
     for key in options.overrides:
         if key not in own_overrides and not isinstance(branches.get(key.partition(".")[0]), Plan):
             raise RecipeError(f"{key} would change nothing: that branch is not being trained")
-    return _plan(options, recipe, split, folder, branches, start)
+    return configured_plan(options, recipe, split, folder, branches, start)
 
 
 def _own_overrides(options: RunOptions) -> dict[str, Any]:
@@ -203,11 +172,8 @@ def _matching_branch(recipe: Recipe, run: Run, branch: Branch, overrides: dict[s
     """A finished branch dictates its architecture and its input."""
     if run.config.model != branch.model.name:
         raise SmarthomeError(f"{run.folder}: is a run of {run.config.model}, not of {branch.model.name}")
-    theirs = {key: getattr(run.recipe, key) for key in branch.shared_fields}
-    for key in overrides:
-        if key in theirs and getattr(recipe, key) != theirs[key]:
-            raise SmarthomeError(f"{run.folder}: was trained with {key}={theirs[key]}, which cannot be changed now")
-    return replace(recipe, **theirs)
+    require_unchanged(run, recipe, branch.shared_fields.intersection(overrides))
+    return replace(recipe, **{key: getattr(run.recipe, key) for key in branch.shared_fields})
 
 
 def _require_same_data(run: Run, split: Split) -> None:
@@ -239,96 +205,4 @@ def _branch_plan(
     recipe = _overridden(replace(_starting_recipe(branch.model, options.recipe, own_start), **inherited), overrides)
     own_split = split.only(branch.model.modalities_for(recipe))
     own_options = replace(options, model=branch.model.name, init=None if start else options.init)
-    return _plan(own_options, recipe, own_split, folder, {}, own_start)
-
-
-def _plan(
-    options: RunOptions,
-    recipe: Recipe,
-    split: Split,
-    folder: Path,
-    branches: dict[str, Plan | Run],
-    start: Start | None,
-) -> Plan:
-    shapes, code = split.shapes(), options.user_code
-    if start:
-        shapes = start.adapted(shapes)
-    for given in (run for run in branches.values() if isinstance(run, Run)):  # it may have been fine-tuned
-        shapes = Start(given).adapted(shapes)
-    _try_reading(split, recipe, shapes)
-    forerunners = [*branches.values(), *([start.run] if start else [])]
-    learnt = {mark for clip in split.parts["train"] for mark in split.marks_of(clip)}
-    learnt.update(*(each.config.learnt.split() for each in forerunners))
-    clip_duration_s = _median_duration_s(split)
-    anchors_s = split.dataset.anchors_s or [clip_duration_s * scale for scale in _ANCHOR_SCALES]
-    dataset = options.dataset if options.dataset in DATASETS else str(Path(options.dataset).absolute())
-    version = importlib.metadata.version("smarthome-har")
-    config = RunConfig(
-        format_version=FORMAT_VERSION,
-        model=options.model,
-        recipe_name=options.recipe,
-        recipe=asdict(recipe),
-        seed=options.seed,
-        dataset=split.dataset.name,
-        split=split.protocol,
-        classes=split.classes,
-        data=split.content_digest(),
-        sets={name: SetUsed(s.folder.name, s.header.settings, shapes[name]) for name, s in split.sets.items()},
-        clip_duration_s=clip_duration_s,
-        anchors_s=anchors_s if MODELS[options.model].finds_segments else [],
-        init=_weights_of(start.run) if start else _first_weights(options, branches),
-        started_from=str(start or max((branch.config.started_from for branch in branches.values()), default="")),
-        folds=list(split.folds),
-        branches={
-            name: _weights_of(branch) if isinstance(branch, Run) else TRAINED_HERE for name, branch in branches.items()
-        },
-        branch_recipes={name: branch.config.recipe for name, branch in branches.items()},
-        custom_class=code.class_name if code else "",
-        custom_code=_fingerprint(code.file) if code else "",
-        published=split.protocol_info.published,
-        origin=Origin(options.command, dataset, str(options.shards.absolute()), version),
-        learnt=" ".join(sorted(learnt)),
-    )
-    return Plan(folder, _with_stored_class_order(config, Run(folder)), recipe, split, options, branches, start)
-
-
-def _with_stored_class_order(config: RunConfig, stored: Run) -> RunConfig:
-    """A run stays the same run, and its outputs keep their names, when the dataset lists its classes in a new order."""
-    with suppress(SmarthomeError):  # there is no run, or it is refused later
-        reordered = msgspec.structs.replace(config, classes=stored.config.classes)
-        if set(reordered.classes) == set(config.classes) and reordered.identity() == stored.config.identity():
-            return reordered
-    return config
-
-
-def _first_weights(options: RunOptions, branches: dict[str, Plan | Run]) -> str:
-    """RunConfig.init."""
-    if not MODELS[options.model].load_pretrained:
-        return next((branch.config.init for branch in branches.values() if branch.config.init), "")
-    if not options.init:
-        return "published"
-    return "random" if options.init == "random" else _fingerprint(Path(options.init))
-
-
-def _weights_of(run: Run) -> str:
-    """A fingerprint. The folds' weights all show in their pooled predictions."""
-    return _fingerprint(run.folder / (PREDICTIONS if run.config.folds else WEIGHTS))
-
-
-def _fingerprint(path: Path) -> str:
-    return Source(path).fingerprint().content
-
-
-def _try_reading(split: Split, recipe: Recipe, shapes: dict[str, Shape]) -> None:
-    """A recipe may ask for what the sets do not hold."""
-    whole = (clip for clip in split.parts["train"] or split.clips if not split.lacking(clip))
-    for name, clips in split.data_of(list(islice(whole, 1))).items():
-        if len(clips):
-            modality_named(name).read([clips[0]], draws.unaugmented(recipe, 1), recipe, shapes[name])
-
-
-def _median_duration_s(split: Split) -> float:
-    train = split.parts["train"] or split.clips
-    clips = split.data_of(train[:: math.ceil(len(train) / _CLIPS_TIMED)])[split.leading]
-    read = (clips[index] for index in range(len(clips)))
-    return float(np.median([duration_s(clip.times_s) for clip in read if clip is not None] or [1.0]))
+    return configured_plan(own_options, recipe, own_split, folder, {}, own_start)

@@ -1,5 +1,6 @@
 """`--init RUN`: starting from the weights of a finished run, which may know other classes and other joints."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -68,9 +69,7 @@ class Start:
 
     def require_same_network(self, recipe: Recipe) -> None:
         """The user may change how the input is sampled, but not what the weights mean."""
-        for key, value in self.architecture(recipe).items():
-            if key not in _INPUT_FIELDS and getattr(recipe, key) != value:
-                raise SmarthomeError(f"{self.run.folder}: was trained with {key}={value}, which cannot be changed now")
+        require_unchanged(self.run, recipe, self.architecture(recipe).keys() - _INPUT_FIELDS)
 
     def require_outside(self, folder: Path) -> None:
         if self.run.folder.resolve().is_relative_to(folder.resolve()):
@@ -118,6 +117,12 @@ class Start:
                 target[row] = source[theirs]
         if len(target) - len(classes) == len(source) - len(self.run.config.classes) == 1:  # the background's
             target[-1] = source[-1]
+
+
+def require_unchanged(run: Run, recipe: Recipe, fields: Iterable[str]) -> None:
+    for key in sorted(fields):
+        if getattr(recipe, key) != (value := getattr(run.recipe, key)):
+            raise SmarthomeError(f"{run.folder}: was trained with {key}={value}, which cannot be changed now")
 
 
 def slowed(recipe: Recipe) -> Recipe:

@@ -1,0 +1,47 @@
+"""The encoder's features of everyday actions in words, which tell a probe what to look for."""
+
+import io
+import re
+from pathlib import Path
+
+import numpy as np
+
+from smarthome.data_manifests import SmarthomeError, load_manifest
+from smarthome.preprocess.io.atomic import write_bytes
+from smarthome.preprocess.io.errors import errors_about, log
+
+from .files import EncoderFiles
+
+_DATASETS = ("ntu120", "smarthome")  # whose class names are the phrases, whatever the user's own classes are
+
+
+def _path(folder: Path, weights: str) -> Path:
+    """Named for the weights, so that it is never taken for those of a set that was overwritten."""
+    return folder / f"phrases-{weights}.npy"
+
+
+def store_phrases(folder: Path, files: EncoderFiles) -> None:
+    """Beside a set's shards, if the encoder reads text."""
+    path = _path(folder, files.fingerprint)
+    if path.exists() or files.family != "siglip" or files.lacking(with_text=True):
+        return
+    from .text import embed_texts
+
+    names = [name for dataset in _DATASETS for name in load_manifest(dataset).classes]
+    log.info(f"Encoding {len(names)} phrases, from which a probe starts")
+    try:
+        features = embed_texts(files, [f"a person: {re.sub('[._/]', ' ', name)}" for name in names])
+    except SmarthomeError as error:  # the set is whole without them
+        log.warning(f"{error}\nA probe will start without the phrases, and so needs more clips")
+        return
+    content = io.BytesIO()
+    np.save(content, features)
+    write_bytes(path, content.getvalue())
+
+
+def stored_phrases(folder: Path, weights: str) -> np.ndarray | None:
+    """float32 (phrases, width)."""
+    if not (path := _path(folder, weights)).exists():
+        return None
+    with errors_about(f"{path} cannot be read; delete it, and run embed again", ValueError, EOFError):
+        return np.load(path)

@@ -1,0 +1,121 @@
+"""The config that a planned run will store: its data, its recipe, and the weights that it starts from."""
+
+import importlib.metadata
+import math
+from contextlib import suppress
+from dataclasses import asdict
+from itertools import islice
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from smarthome.data_manifests import DATASETS, SmarthomeError
+from smarthome.preprocess.io.sources import Source
+from smarthome.preprocess.timing import duration_s
+from smarthome.training.data import draws
+from smarthome.training.data.modalities import modality_named
+from smarthome.training.data.modalities.base import Shape
+from smarthome.training.data.splits import Split
+from smarthome.training.runs.config import FORMAT_VERSION, TRAINED_HERE, Origin, RunConfig, SetUsed
+from smarthome.training.runs.folder import PREDICTIONS, WEIGHTS, Run
+from smarthome.training.zoo import MODELS
+from smarthome.training.zoo.recipes import Recipe
+
+from .fine_tuning import Start
+from .plan import Plan, RunOptions
+
+_ANCHOR_SCALES = (0.5, 1, 2, 4)  # of the median clip, where the dataset names no anchors
+_CLIPS_TIMED = 101
+
+
+def configured_plan(
+    options: RunOptions,
+    recipe: Recipe,
+    split: Split,
+    folder: Path,
+    branches: dict[str, Plan | Run],
+    start: Start | None,
+) -> Plan:
+    shapes, code = split.shapes(), options.user_code
+    if start:
+        shapes = start.adapted(shapes)
+    for given in (run for run in branches.values() if isinstance(run, Run)):  # it may have been fine-tuned
+        shapes = Start(given).adapted(shapes)
+    _try_reading(split, recipe, shapes)
+    forerunners = [*branches.values(), *([start.run] if start else [])]
+    learnt = {mark for clip in split.parts["train"] for mark in split.marks_of(clip)}
+    learnt.update(*(each.config.learnt.split() for each in forerunners))
+    clip_duration_s = _median_duration_s(split)
+    anchors_s = split.dataset.anchors_s or [clip_duration_s * scale for scale in _ANCHOR_SCALES]
+    dataset = options.dataset if options.dataset in DATASETS else str(Path(options.dataset).absolute())
+    version = importlib.metadata.version("smarthome-har")
+    config = RunConfig(
+        format_version=FORMAT_VERSION,
+        model=options.model,
+        recipe_name=options.recipe,
+        recipe=asdict(recipe),
+        seed=options.seed,
+        dataset=split.dataset.name,
+        split=split.protocol,
+        classes=split.classes,
+        data=split.content_digest(),
+        sets={name: SetUsed(s.folder.name, s.header.settings, shapes[name]) for name, s in split.sets.items()},
+        clip_duration_s=clip_duration_s,
+        anchors_s=anchors_s if MODELS[options.model].finds_segments else [],
+        init=_weights_of(start.run) if start else _first_weights(options, branches),
+        started_from=str(start or max((branch.config.started_from for branch in branches.values()), default="")),
+        folds=list(split.folds),
+        branches={
+            name: _weights_of(branch) if isinstance(branch, Run) else TRAINED_HERE for name, branch in branches.items()
+        },
+        branch_recipes={name: branch.config.recipe for name, branch in branches.items()},
+        custom_class=code.class_name if code else "",
+        custom_code=_fingerprint(code.file) if code else "",
+        published=split.protocol_info.published,
+        origin=Origin(options.command, dataset, str(options.shards.absolute()), version),
+        learnt=" ".join(sorted(learnt)),
+    )
+    return Plan(folder, with_stored_class_order(config, Run(folder)), recipe, split, options, branches, start)
+
+
+def with_stored_class_order(config: RunConfig, stored: Run) -> RunConfig:
+    """A run stays the same run, and its outputs keep their names, when the dataset lists its classes in a new order."""
+    with suppress(SmarthomeError):  # there is no run, or it is refused later
+        reordered = msgspec.structs.replace(config, classes=stored.config.classes)
+        if set(reordered.classes) == set(config.classes) and reordered.identity() == stored.config.identity():
+            return reordered
+    return config
+
+
+def _first_weights(options: RunOptions, branches: dict[str, Plan | Run]) -> str:
+    """RunConfig.init."""
+    if not MODELS[options.model].load_pretrained:
+        return next((branch.config.init for branch in branches.values() if branch.config.init), "")
+    if not options.init:
+        return "published"
+    return "random" if options.init == "random" else _fingerprint(Path(options.init))
+
+
+def _weights_of(run: Run) -> str:
+    """A fingerprint. The folds' weights all show in their pooled predictions."""
+    return _fingerprint(run.folder / (PREDICTIONS if run.config.folds else WEIGHTS))
+
+
+def _fingerprint(path: Path) -> str:
+    return Source(path).fingerprint().content
+
+
+def _try_reading(split: Split, recipe: Recipe, shapes: dict[str, Shape]) -> None:
+    """A recipe may ask for what the sets do not hold."""
+    whole = (clip for clip in split.parts["train"] or split.clips if not split.lacking(clip))
+    for name, clips in split.data_of(list(islice(whole, 1))).items():
+        if len(clips):
+            modality_named(name).read([clips[0]], draws.unaugmented(recipe, 1), recipe, shapes[name])
+
+
+def _median_duration_s(split: Split) -> float:
+    train = split.parts["train"] or split.clips
+    clips = split.data_of(train[:: math.ceil(len(train) / _CLIPS_TIMED)])[split.leading]
+    read = (clips[index] for index in range(len(clips)))
+    return float(np.median([duration_s(clip.times_s) for clip in read if clip is not None] or [1.0]))

@@ -1,0 +1,43 @@
+"""What the user asked for, and the run that it will be."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from smarthome.training.data.splits import Split
+from smarthome.training.runs.config import RunConfig
+from smarthome.training.runs.folder import Run
+from smarthome.training.zoo.recipes import Recipe
+from smarthome.training.zoo.spec import UserCode
+
+from .fine_tuning import Start
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    """What the user asked for."""
+
+    model: str
+    split: str
+    dataset: str = "smarthome"
+    shards: Path = Path("shards")
+    recipe: str = "default"
+    overrides: dict[str, Any] = field(default_factory=dict)  # `branch.field` changes a branch's recipe
+    seed: int = 0
+    folder: Path | None = None
+    overwrite: bool = False
+    init: str | None = None  # a run's folder; for a pretrained backbone also a file, or "random"
+    branch_runs: dict[str, Path] = field(default_factory=dict)
+    user_code: UserCode | None = None
+    command: str = ""
+
+
+@dataclass(frozen=True)
+class Plan:
+    folder: Path
+    config: RunConfig
+    recipe: Recipe
+    split: Split
+    options: RunOptions
+    branches: dict[str, "Plan | Run"]  # still to be trained, or given finished
+    start: Start | None = None
