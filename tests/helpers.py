@@ -17,6 +17,7 @@ SOURCE_FOLDERS = ("data_manifests", "models", "preprocess", "training", "inferen
 PREP, TRAIN = ([sys.executable, "-c", f"from smarthome.cli.{name} import main; main()"] for name in ("prep", "train"))
 CLASSIFIERS = [name for name, spec in MODELS.items() if not spec.finds_segments and not spec.takes_user_code]
 _TINY = {"hidden": 16, "layers": 1, "view_hidden": 8, "widths": "8,16", "frames": 8, "video_frames": 4, "size": 36}
+_TINY["second_stream"] = "unit_cube"
 
 
 def _invoke(program, arguments, status):

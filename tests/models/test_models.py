@@ -176,7 +176,7 @@ def test_a_confidence_that_training_never_saw_does_not_upset_the_scores(name):
 
 
 def test_litegcn_learns_from_mirror_images_yet_tells_left_from_right():
-    network, (joints, confidence, present) = build("litegcn", persons=1, batch=2)
+    (network, _), (joints, confidence, present) = build("litegcn", persons=1, batch=2)
     joints[1] = joints[0][:, :, network.other_side] * network.flip
     batch = [tensor.repeat_interleave(4, 0) for tensor in (joints, confidence, present)]
     optimizer = torch.optim.Adam(network.parameters(), 2e-2)
