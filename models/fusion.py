@@ -2,6 +2,7 @@
 
 from torch import Tensor, nn
 
+from .graph import averaged_streams
 from .litegcn import LiteGCN, Streams
 from .probe import Probe
 
@@ -19,6 +20,7 @@ class Fusion(nn.Module):
     def forward(self, joints: Tensor, confidence: Tensor, present: Tensor, features: Tensor) -> Tensor:
         best_seen = (confidence.mean((2, 3)) * present).amax(1, keepdim=True)  # (batch, 1), over the persons
         weight = self.skeleton_weight * (best_seen / _SURE_ENOUGH).clamp(max=1)
-        from_skeleton = self.litegcn(joints, confidence, present).float().log_softmax(-1)
+        logits = self.litegcn(joints, confidence, present).float()  # in training, those of each of its streams
+        from_skeleton = averaged_streams(logits) if logits.ndim == 3 else logits.log_softmax(-1)
         from_features = self.probe(features).float().log_softmax(-1)
         return weight * from_skeleton + (1 - weight) * from_features

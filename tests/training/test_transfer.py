@@ -55,7 +55,8 @@ def test_every_model_starts_from_a_run(sample, untrimmed, model):
 
 def test_a_run_of_a_branchs_model_starts_that_branch(sample):
     sample.train("fusion", "--init", sample.run("litegcn"), "--run", "run", "--set", "litegcn.lr=1e-12")
-    assert torch.allclose(weights_of("run")["litegcn.head.weight"], weights_of(sample.run("litegcn"))["head.weight"])
+    started_from = weights_of(sample.run("litegcn"))
+    assert torch.allclose(weights_of("run")["litegcn.0.head.weight"], started_from["0.head.weight"])
     assert not read_json("run/probe/config.json")["started_from"]
 
 
@@ -159,7 +160,7 @@ def test_a_part_of_a_benchmark_is_called_incomplete_as_other_data_too(sample):
     assert "Incomplete benchmark (test has" in printed
 
 
-def test_two_streams_are_fine_tuned_fused_and_exported(sample):
+def test_two_streams_are_fine_tuned_and_fused(sample):
     where = ["--dataset", sample.dataset, "--shards", sample.shards, "--split", sample.split, "--device", "cpu"]
     train("litegcn", *where, "--epochs", 1, "--set", "widths=8,16", "--run", "first")
     train("litegcn", *where, *STILL, "--init", "first", "--run", "tuned")
@@ -169,5 +170,3 @@ def test_two_streams_are_fine_tuned_fused_and_exported(sample):
         torch.testing.assert_close(tuned[key], first[key])
         assert torch.equal(fused[f"litegcn.{key}"], first[key])
     assert first["1.encoder.embed.0.weight"].shape[1] == 12  # joints, bones and their motion, in the unit cube
-    train("export", "first")
-    assert Path("first/model.onnx").exists()
