@@ -214,6 +214,9 @@ def build_embeddings(
     settings = msgspec.structs.replace(
         settings, weights=find_encoder(encoder).fingerprint, crops=CropStage.settings_from(crops.header.settings)
     )
+    if former and former.settings["weights"] == settings.weights:  # the same encoder, wherever it now lies
+        known = EmbeddingStage.settings_from(former.settings)
+        settings = msgspec.structs.replace(settings, encoder=known.encoder, from_folder=known.from_folder)
     header = Header(
         FORMAT_VERSION,
         EmbeddingStage.name,
@@ -222,7 +225,7 @@ def build_embeddings(
         left_out=crops.header.left_out,
         crops_from=crops.folder.name,
     )
-    stage, jobs = EmbeddingStage(settings, resources), _jobs_from_crops(crops)
+    stage, jobs = EmbeddingStage(settings, replace(resources, encoder=encoder)), _jobs_from_crops(crops)
     if any(job.recording.untrimmed for job in jobs):
         catalog = workspace.catalog(reading, skeletons="skeleton" in stage.needs)
         stage = replace(stage, layout=catalog.layout)

@@ -210,6 +210,15 @@ def test_only_changed_clips_are_encoded_again_and_stale_features_are_refused(enc
     train_tiny("probe", *dataset, "--split", "given")
 
 
+def test_the_same_weights_in_a_folder_of_another_name_go_on_with_their_set(encoder, encoded):
+    dataset = cropped_clips()
+    prep("embed", *dataset, "--encoder", encoder, "--name", "mine")
+    encoded.clear()
+    prep("embed", *dataset, "--encoder", shutil.copytree(encoder, Path("moved")), "--name", "mine")
+    assert not encoded
+    prep("embed", *dataset, "--encoder", write_encoder(Path("siglip2-other"), seed=1), "--name", "mine", status=1)
+
+
 def test_a_clip_that_leaves_the_list_leaves_the_features(encoder):
     dataset = cropped_clips()
     prep("embed", *dataset, "--encoder", encoder)
