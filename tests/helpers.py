@@ -16,8 +16,10 @@ ROOT = Path(__file__).parents[1]
 SOURCE_FOLDERS = ("data_manifests", "models", "preprocess", "training", "inference", "reports", "cli")
 PREP, TRAIN = ([sys.executable, "-c", f"from smarthome.cli.{name} import main; main()"] for name in ("prep", "train"))
 CLASSIFIERS = [name for name, spec in MODELS.items() if not spec.finds_segments and not spec.takes_user_code]
-_TINY = {"hidden": 16, "layers": 1, "view_hidden": 8, "widths": "8,16", "frames": 8, "video_frames": 4, "size": 36}
-_TINY["second_stream"] = "unit_cube"
+_TINY = {
+    **{"hidden": 16, "layers": 1, "view_hidden": 8, "widths": "8,16", "frames": 8, "video_frames": 4, "size": 36},
+    "second_stream": "unit_cube",  # as in the default recipe
+}
 
 
 def _invoke(program, arguments, status):

@@ -12,9 +12,9 @@ from smarthome.models.graph import mean_over_persons
 from smarthome.models.lstm import SkeletonLSTM
 from smarthome.preprocess.embeddings import towers
 from smarthome.preprocess.embeddings.files import find_encoder
-from smarthome.training.data import draws, skeleton_sampling
+from smarthome.training.data import draws, memory, skeleton_sampling
 from smarthome.training.data.loader import BatchRequest
-from smarthome.training.data.modalities import MODALITY_NAMES, skeletons
+from smarthome.training.data.modalities import MODALITY_NAMES
 from smarthome.training.engine.distributed import Cluster
 from smarthome.training.engine.execution import Execution, to_device
 from smarthome.training.runs.checkpoints import build_network
@@ -112,7 +112,7 @@ def test_leaving_out_absent_persons_stays_on_the_device(fake_gpu, monkeypatch):
 
 
 def test_streamed_skeletons_stay_on_the_device(fake_gpu, sample, monkeypatch):
-    monkeypatch.setattr(skeletons, "free_bytes", lambda _: 0)
+    monkeypatch.setattr(memory, "free_bytes", lambda _: 0)
     assert {tensor.device for tensor in outputs_on(fake_gpu, sample, "lstm")} == {GPU}
 
 

@@ -13,7 +13,7 @@ from smarthome.models.probe import Standardise
 from smarthome.preprocess import open_shards
 from smarthome.preprocess.skeletons.schema import Skeleton
 from smarthome.training import ClipDataset
-from smarthome.training.data.modalities import embeddings
+from smarthome.training.data import memory
 from smarthome.training.runs.folder import Run
 from smarthome.training.runs.predictions import read_predictions
 from smarthome.training.tasks.events import Event, score_events
@@ -56,7 +56,7 @@ def test_features_are_standardised_over_all_batches_however_small():
 
 
 def test_features_from_disk_give_what_those_in_memory_do(sample, monkeypatch):
-    monkeypatch.setattr(embeddings, "free_bytes", lambda _: 0)
+    monkeypatch.setattr(memory, "free_bytes", lambda _: 0)
     sample.train("probe", "--run", "run")
     np.testing.assert_allclose(scores_of("run"), scores_of(sample.run("probe")), atol=1e-6)
 

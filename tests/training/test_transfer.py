@@ -2,6 +2,7 @@
 
 import csv
 import json
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -78,6 +79,20 @@ def test_other_classes_and_joints_are_matched_by_name(model):
     (found,) = json.loads(train("predict", "run", "sit_0.npy", "--json", "--trust-code").stdout)
     assert found["scores"]["SIT"] == pytest.approx(float(row["SIT"]), abs=1e-5)
     train("evaluate", "run", "--trust-code")
+
+
+def test_a_start_from_3d_is_named_beside_results_on_2d_skeletons():
+    prepare_lab()
+    train_lab(run="source")
+    rows = []
+    for label, take in product(("walk", "sit"), range(2)):
+        np.save(f"{label}_{take}.npy", 300 - 100 * body(label, seed=30 + take)[..., :2])
+        rows.append(f"{label},{label}_{take}.npy,{'train' if take else 'test'}")
+    dataset = clip_list("label,skeleton,split", *rows)
+    prep("skeletons", *dataset, "--layout", "kinect25")
+    printed = train("lstm", *dataset, "--split", "given", "--init", "source", "--run", "run", *STILL).stdout
+    assert "are 2D, but the network first learnt from 3D" in printed
+    assert "first learnt from 3D" in train("evaluate", "run", "--split", "all").stdout
 
 
 def test_fine_tuning_refuses_what_would_mislead():

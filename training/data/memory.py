@@ -7,6 +7,7 @@ from pathlib import Path
 import psutil
 import torch
 
+_PRELOADED_SHARE = 0.25  # of what is free, for all clips of one modality
 _SHARED_MEMORY = Path("/dev/shm")
 _OWN_GROUPS = Path("/proc/self/cgroup")
 _GROUPS = Path("/sys/fs/cgroup")
@@ -19,6 +20,10 @@ def free_bytes(device: torch.device) -> int:
     """For data that is gathered in main memory and then kept on the device."""
     on_device = [torch.cuda.mem_get_info(device)[0]] if device.type == "cuda" else []
     return min([psutil.virtual_memory().available, *_left_by_rlimits(), *_left_by_cgroups(), *on_device])
+
+
+def can_be_preloaded(size_bytes: int, device: torch.device) -> bool:
+    return size_bytes < _PRELOADED_SHARE * free_bytes(device)
 
 
 def fits_shared_memory(size_bytes: int) -> bool:

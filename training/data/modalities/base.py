@@ -1,7 +1,7 @@
 """What splits, the loader, the predictor and the export ask of a modality."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, Protocol
 
@@ -123,7 +123,7 @@ class Modality(ABC, Generic[R]):
         """The same for scoring it as it is. Raise a SmarthomeError if that cannot work."""
         return shape
 
-    def caveats_of(self, shape: Shape) -> list[str]:
+    def caveats_of(self, shape: Shape) -> Iterable[str]:
         return []
 
     def check(self, prepared: Any, shape: Shape) -> None:

@@ -13,7 +13,7 @@ from smarthome.preprocess.shards.reader import ShardSet
 from smarthome.preprocess.timing import evenly_within
 from smarthome.training.data import draws
 from smarthome.training.data.feature_bank import FeatureBank
-from smarthome.training.data.memory import free_bytes
+from smarthome.training.data.memory import can_be_preloaded
 from smarthome.training.zoo.recipes import EmbeddingInput
 
 from .base import (
@@ -30,7 +30,6 @@ from .base import (
     WindowSampler,
 )
 
-_MEMORY_SHARE = 0.25  # of what is free, for all features
 _BYTES_PER_VALUE = 2
 
 
@@ -63,7 +62,7 @@ class Embeddings(Modality[EmbeddingInput]):
         return f"The encoder is not in it. Its input `features` is what {settings['encoder']} gives for a clip's crops."
 
     def preload(self, clips: Clips, recipe: EmbeddingInput, shape: Shape, device: torch.device) -> FeatureBank | None:
-        if clips.total_frames() * shape["width"] * _BYTES_PER_VALUE >= _MEMORY_SHARE * free_bytes(device):
+        if not can_be_preloaded(clips.total_frames() * shape["width"] * _BYTES_PER_VALUE, device):
             return None
         return FeatureBank.of(clips[index] for index in range(len(clips))).to(device)
 

@@ -1,6 +1,6 @@
 """Skeletons as network input. They are small, so they stay on the device if they fit."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from smarthome.preprocess.skeletons.recording import SkeletonRecording
 from smarthome.preprocess.skeletons.schema import Skeleton, map_joints
 from smarthome.preprocess.timing import evenly_within, frames_in
 from smarthome.training.data import draws
-from smarthome.training.data.memory import free_bytes
+from smarthome.training.data.memory import can_be_preloaded
 from smarthome.training.data.skeleton_bank import SkeletonBank
 from smarthome.training.data.skeleton_sampling import SkeletonAugmenter, SkeletonSampler
 from smarthome.training.zoo.recipes import EvenSkeletonInput, SkeletonInput
@@ -35,7 +35,6 @@ from .base import (
     facts_of,
 )
 
-_MEMORY_SHARE = 0.25  # of what is free, for all skeletons
 _BYTES_PER_VALUE = 4
 
 
@@ -92,6 +91,8 @@ class Skeletons(Modality[SkeletonInput]):
         return {"view": settings["view"] or "raw"}
 
     def adapted(self, shape: Shape, trained: Shape) -> Shape:
+        if shape["axes"] != (first_axes := trained.get("first_axes", trained["axes"])):
+            shape = shape | {"first_axes": first_axes}
         if shape["layout"] == trained["layout"]:
             return shape
         return shape | {"layout": trained["layout"], "stored_layout": shape["layout"]}
@@ -100,9 +101,11 @@ class Skeletons(Modality[SkeletonInput]):
         _require_axes(shape["axes"], trained)
         return self.adapted(shape, trained) | {"persons": trained["persons"]}
 
-    def caveats_of(self, shape: Shape) -> list[str]:
-        lacking = LAYOUTS[shape.get("stored_layout") or shape["layout"]].lacks(LAYOUTS[shape["layout"]])
-        return [f"The skeletons lack the network's {first_few(lacking)}; the nearest joint stands in."] * bool(lacking)
+    def caveats_of(self, shape: Shape) -> Iterator[str]:
+        if lacking := LAYOUTS[shape.get("stored_layout") or shape["layout"]].lacks(LAYOUTS[shape["layout"]]):
+            yield f"The skeletons lack the network's {first_few(lacking)}; the nearest joint stands in."
+        if first_axes := shape.get("first_axes"):
+            yield f"The skeletons are {shape['axes']}D, but the network first learnt from {first_axes}D ones."
 
     def check(self, prepared: SkeletonRecording, shape: Shape) -> None:
         _require_axes(prepared.raw.joints.shape[-1], shape)
@@ -115,7 +118,7 @@ class Skeletons(Modality[SkeletonInput]):
     def preload(self, clips: Clips, recipe: SkeletonInput, shape: Shape, device: torch.device) -> SkeletonBank | None:
         most_frames = clips.total_frames() + len(clips)  # a clip with nobody in it takes one
         values = most_frames * shape["persons"] * len(LAYOUTS[shape["layout"]].joints) * (1 + recipe.coordinates)
-        if values * _BYTES_PER_VALUE >= _MEMORY_SHARE * free_bytes(device):
+        if not can_be_preloaded(values * _BYTES_PER_VALUE, device):
             return None
         skeletons = (clips[index] for index in range(len(clips)))
         return _bank(skeletons, shape, most_frames, with_pixels=recipe.coordinates > 3).to(device)
