@@ -14,14 +14,18 @@ from smarthome.preprocess.io.tables import format_table
 from .measuring import PREP, TRAIN, measure
 
 _KNOWN = range(1, 28, 3)
+_FIGURES = ("others called unknown", "its own named rightly", "its own named rightly with --always-name")
 
 
-def shares(run: Path, tested: dict[Path, int]) -> tuple[float, float]:
+def shares(run: Path, tested: dict[Path, int]) -> tuple[float, float, float]:
+    """In the order of `_FIGURES`."""
     results = json.loads(subprocess.check_output([TRAIN, "predict", run, *tested, "--json"]))
-    said = {each["clip"]: None if "unknown" in each["flags"] else each["predicted"] for each in results}
-    pairs = [(action, said[file.name.removesuffix("_skeleton.mat")]) for file, action in tested.items()]
-    own = np.mean([name == f"a{action}" for action, name in pairs if action in _KNOWN])
-    return 100 * np.mean([name is None for action, name in pairs if action not in _KNOWN]), 100 * own
+    by_clip = {each["clip"]: each for each in results}
+    said = [by_clip[file.name.removesuffix("_skeleton.mat")] for file in tested]
+    is_own = np.isin(list(tested.values()), _KNOWN)
+    is_unknown = np.array(["unknown" in each["flags"] for each in said])
+    is_right = np.array([each["predicted"] == f"a{action}" for each, action in zip(said, tested.values())])
+    return is_unknown[~is_own].mean(), (is_right & ~is_unknown)[is_own].mean(), is_right[is_own].mean()
 
 
 @click.command()
@@ -44,7 +48,7 @@ def main(data: Path) -> None:
             run = Path(folder, f"seed{seed}")
             measure([TRAIN, "litegcn", "--split", "given", "--seed", seed, "--run", run, *where])
             found.append(shares(run, tested))
-    for title, values in zip(("others called unknown", "its own named rightly"), np.transpose(found)):
+    for title, values in zip(_FIGURES, 100 * np.transpose(found)):
         print(f"{title}: {values.mean():.1f} ± {values.std(ddof=1):.1f}%")
 
 
