@@ -1,7 +1,6 @@
 """A body as the networks see it, whatever the dataset's joint layout."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import torch
@@ -76,13 +75,6 @@ def channels_last(x: Tensor) -> Tensor:
 def channels_first(x: Tensor) -> Tensor:
     """(n, frames, nodes, channels) to (n, channels, frames, nodes). In memory the channels stay last."""
     return x.permute(0, 3, 1, 2)
-
-
-def without_autocast(like: Tensor) -> AbstractContextManager[object]:
-    """Float32 inside a region of mixed precision."""
-    kind = like.device.type
-    is_mixed = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
-    return torch.autocast(kind, enabled=False) if is_mixed else nullcontext()
 
 
 def length(vectors: Tensor) -> Tensor:

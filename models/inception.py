@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-Triple = tuple[int, int, int]
+from .precision import Triple, max_pool
 
 
 def _same(x: Tensor, kernel: Triple, stride: Triple) -> tuple[Tensor, Triple]:
@@ -38,9 +38,9 @@ class _Pool(nn.Module):
         if min(x.shape[2:]) < max(self.kernel):  # torch's own padding refuses so small a map
             totals = [max(k - (int(size) % s or s), 0) for size, k, s in zip(x.shape[2:], self.kernel, self.stride)]
             x = functional.pad(x, [side for total in reversed(totals) for side in (total // 2, total - total // 2)])
-            return functional.max_pool3d(x, self.kernel, self.stride)
+            return max_pool(x, self.kernel, self.stride, (0, 0, 0))
         x, padding = _same(x, self.kernel, self.stride)  # zeros never win: the input has been through a ReLU
-        return functional.max_pool3d(x, self.kernel, self.stride, padding)
+        return max_pool(x, self.kernel, self.stride, padding)
 
 
 class _Mixed(nn.Module):

@@ -4,6 +4,8 @@ import timm
 import torch
 from torch import Tensor, nn
 
+from .precision import max_pool
+
 
 class InflatedResNet(nn.Module):
     mean: Tensor
@@ -36,6 +38,11 @@ class InflatedResNet(nn.Module):
         return state
 
 
+class _Pool(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return max_pool(x, kernel=(1, 3, 3), stride=(1, 2, 2), padding=(0, 1, 1))
+
+
 def _inflated(module: nn.Module, stage: str) -> nn.Module:
     if isinstance(module, nn.Conv2d):
         side, stride = module.kernel_size[0], module.stride[0]
@@ -53,7 +60,7 @@ def _inflated(module: nn.Module, stage: str) -> nn.Module:
     if isinstance(module, nn.BatchNorm2d):
         return nn.BatchNorm3d(module.num_features)
     if isinstance(module, nn.MaxPool2d):
-        return nn.MaxPool3d(kernel_size=(1, 3, 3), stride=(1, 2, 2), padding=(0, 1, 1))
+        return _Pool()
     for name, child in module.named_children():
         setattr(module, name, _inflated(child, stage))
     return module

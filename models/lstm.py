@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from .graph import Body, length, mean_over_persons, velocity, without_autocast
+from .graph import Body, length, mean_over_persons, velocity
+from .precision import without_autocast
 
 
 class SkeletonLSTM(nn.Module):

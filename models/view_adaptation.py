@@ -6,7 +6,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from .graph import Body, without_autocast
+from .graph import Body
+from .precision import without_autocast
 
 HEIGHT_STEP = 10  # degrees
 

@@ -8,7 +8,8 @@ import torch
 from torchvision.models import detection, resnet
 
 from smarthome.data_manifests import SmarthomeError
-from smarthome.models.graph import without_autocast
+from smarthome.models.i3d import I3D
+from smarthome.models.precision import without_autocast
 from smarthome.preprocess.detection import boxes
 from smarthome.preprocess.detection.backends import detr, torchvision_models
 from smarthome.preprocess.detection.settings import DetectionSettings
@@ -67,6 +68,17 @@ def test_geometry_can_step_out_of_a_cpus_mixed_precision():
     points = torch.rand(3, 3)
     with autocast(CPU, torch.bfloat16), without_autocast(points):
         assert (points @ points).dtype == torch.float32
+
+
+@pytest.mark.parametrize("backbone", ["inception", "resnet18"])
+def test_a_video_backbone_stays_in_bfloat16_through_its_pooling(backbone):
+    seen = set()
+    network = I3D(2, backbone=backbone).backbone
+    for module in network.modules():
+        module.register_forward_hook(lambda _, __, output: seen.add(output.dtype))
+    with autocast(CPU, torch.bfloat16), torch.no_grad():
+        network(torch.rand(2, 3, 8, 32, 32))
+    assert seen == {torch.bfloat16}
 
 
 @pytest.mark.parametrize("model", ["dv-mhnet", "va-lstm", "agcn", "litegcn"])

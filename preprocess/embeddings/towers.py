@@ -37,7 +37,8 @@ def load_tower(files: EncoderFiles, class_name: str, device: torch.device, dtype
         )
         if missing := sorted(report["missing_keys"]):
             raise SmarthomeError(f"lacks the weights {first_few(missing)}")
-    return network.eval().requires_grad_(False).to(device)
+    # Not frozen: torch would then copy a weight of SigLIP's pooling for each patch, which can double the time.
+    return network.eval().to(device)
 
 
 class VisionTower:

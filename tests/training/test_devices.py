@@ -20,6 +20,7 @@ from smarthome.training.data.loader import BatchLoader, BatchRequest
 from smarthome.training.data.modalities import modality_named
 from smarthome.training.engine import meeting
 from smarthome.training.engine.distributed import Cluster, process_group
+from smarthome.training.engine.execution import to_device
 from smarthome.training.engine.optimizers import WeightAverage, make_optimizer, restore_optimizer
 from smarthome.training.zoo.recipes import Recipe, SkeletonInput
 from tests.helpers import tiny_overrides
@@ -87,21 +88,23 @@ def test_a_lone_process_in_a_step_of_several_says_so_and_its_advice_works(monkey
         assert cluster.size == 1
 
 
-def test_an_optimiser_stored_on_a_cpu_goes_on_as_a_fused_one_under_a_grad_scaler():
+def test_a_stored_plain_optimiser_goes_on_as_a_fused_one_under_a_grad_scaler():
     def step(network, optimizer, scaler):
         optimizer.zero_grad()
-        scaler.scale(network(torch.ones(2)).square().sum()).backward()
+        scaler.scale(network(frames).square().sum()).backward()
         scaler.step(optimizer)
 
-    network, twin, unscaled = torch.nn.Linear(2, 2), torch.nn.Linear(2, 2), torch.amp.GradScaler(enabled=False)
-    optimizer = make_optimizer(network, Recipe())
-    step(network, optimizer, unscaled)
-    torch.save(optimizer.state_dict(), "state.pt")
+    torch.manual_seed(0)
+    frames, unscaled = torch.randn(1, 3, 4, 4, 4), torch.amp.GradScaler(enabled=False)
+    network, twin = (to_device(torch.nn.Conv3d(3, 2, 2), torch.device("cpu")) for _ in range(2))
+    plain = torch.optim.AdamW([{"params": [network.weight]}, {"params": [network.bias]}])
+    step(network, plain, unscaled)
+    torch.save(plain.state_dict(), "state.pt")
     twin.load_state_dict(network.state_dict())
-    as_on_a_gpu = torch.optim.AdamW([{"params": [twin.weight]}, {"params": [twin.bias]}], fused=True)
-    restore_optimizer(as_on_a_gpu, torch.load("state.pt"))
-    step(twin, as_on_a_gpu, torch.amp.GradScaler("cpu"))
-    step(network, optimizer, unscaled)
+    ours = make_optimizer(twin, Recipe())
+    restore_optimizer(ours, torch.load("state.pt"))
+    step(twin, ours, torch.amp.GradScaler("cpu"))
+    step(network, plain, unscaled)
     torch.testing.assert_close(twin.state_dict(), network.state_dict())
 
 

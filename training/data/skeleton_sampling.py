@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from smarthome.data_manifests import Layout
-from smarthome.models.graph import without_autocast
+from smarthome.models.precision import without_autocast
 from smarthome.models.view_adaptation import rotation
 from smarthome.training.bodies import mirrored_joints
 from smarthome.training.zoo.recipes import EvenSkeletonInput, SkeletonInput

@@ -23,11 +23,11 @@ def make_optimizer(network: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
     if recipe.optimiser in ("sgd", "nesterov"):
         return torch.optim.SGD(groups, recipe.lr, momentum=0.9, nesterov=recipe.optimiser == "nesterov")
     kind = torch.optim.AdamW if recipe.optimiser == "adamw" else torch.optim.Adam
-    return kind(groups, recipe.lr, fused=trained[0].is_cuda or None)
+    return kind(groups, recipe.lr, fused=True)
 
 
 def restore_optimizer(optimizer: torch.optim.Optimizer, state: dict[str, Any]) -> None:
-    """Whether it is fused depends on this device, not on the one that stored the state. A GradScaler relies on it."""
+    """The stored state may be that of an optimizer that was not fused. A GradScaler relies on what this one is."""
     groups = [group | {"fused": optimizer.defaults["fused"]} for group in state["param_groups"]]
     optimizer.load_state_dict(state | {"param_groups": groups})
 
