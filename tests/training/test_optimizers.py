@@ -5,12 +5,24 @@ import numpy as np
 import pytest
 import torch
 
-from smarthome.training.engine.optimizers import WeightAverage, learning_rate
+from smarthome.training.engine.optimizers import WeightAverage, learning_rate, make_optimizer
 from smarthome.training.runs import checkpoints
 from smarthome.training.zoo import MODELS
 from smarthome.training.zoo.recipes import Recipe
 
 from .test_training import weights_of
+
+
+@pytest.mark.parametrize("view", [lambda w: w, lambda w: w.t(), lambda w: w[:, :3], lambda w: w.to(torch.cfloat)])
+def test_any_parameter_of_a_users_model_is_stepped_as_by_torchs_plain_adamw(view):
+    torch.manual_seed(0)
+    start, recipe = torch.randn(4, 6), Recipe()
+    ours, theirs = (torch.nn.ParameterList([torch.nn.Parameter(view(start.clone()))]) for _ in range(2))
+    plain = torch.optim.AdamW(theirs, recipe.lr, weight_decay=recipe.weight_decay)
+    for (weight,), optimizer in ((ours, make_optimizer(ours, recipe)), (theirs, plain)):
+        weight.abs().square().sum().backward()
+        optimizer.step()
+    torch.testing.assert_close(ours[0], theirs[0])
 
 
 def test_the_rate_falls_tenfold_after_ten_flat_epochs():

@@ -23,7 +23,13 @@ def make_optimizer(network: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
     if recipe.optimiser in ("sgd", "nesterov"):
         return torch.optim.SGD(groups, recipe.lr, momentum=0.9, nesterov=recipe.optimiser == "nesterov")
     kind = torch.optim.AdamW if recipe.optimiser == "adamw" else torch.optim.Adam
-    return kind(groups, recipe.lr, fused=True)
+    return kind(groups, recipe.lr, fused=all(map(_can_be_fused, trained)) or None)
+
+
+def _can_be_fused(parameter: nn.Parameter) -> bool:
+    """The fused kernel refuses complex numbers, and on a CPU silently misreads a slice of a larger tensor."""
+    is_dense = parameter.is_contiguous() or parameter.is_contiguous(memory_format=torch.channels_last_3d)
+    return parameter.is_floating_point() and is_dense
 
 
 def restore_optimizer(optimizer: torch.optim.Optimizer, state: dict[str, Any]) -> None:
