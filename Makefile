@@ -33,7 +33,7 @@ test: $(INSTALLED) ## The tests; those that need real data, a network or a GPU s
 
 test-gpu: $(INSTALLED) ## The tests that need CUDA
 	"$(BIN)/python" -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'torch sees no GPU')"
-	$(PYTEST) -q -m gpu
+	SMARTHOME_TEST_GPU=1 $(PYTEST) -q -m gpu
 
 gpu-check: $(INSTALLED) ## The GPU tests, the three commands and bench-train in one table; ARGS=--cpu tries it without a GPU
 	"$(BIN)/python" -m benchmarks.gpu_check $(ARGS)

@@ -16,7 +16,7 @@ def pytest_runtest_setup(item):
     if item.get_closest_marker("network") and not os.environ.get("SMARTHOME_TEST_NETWORK"):
         pytest.skip("downloads; set SMARTHOME_TEST_NETWORK=1 to run it")
     if item.get_closest_marker("gpu") and not pytest.importorskip("torch").cuda.is_available():
-        pytest.skip("needs a CUDA GPU")
+        pytest.skip("needs a CUDA GPU; run make test-gpu")
 
 
 @pytest.fixture(autouse=True)
