@@ -86,7 +86,11 @@ def _moved(frame: Frame, thumbnail: np.ndarray, earlier: np.ndarray) -> np.ndarr
 def _blobs(mask: np.ndarray) -> np.ndarray:
     if not _LEAST_BLOB <= np.count_nonzero(mask) < mask.size / 2:  # stillness, or the light was switched
         return np.empty((0, 4))
-    stats = cv2.connectedComponentsWithStats(cv2.morphologyEx(mask, cv2.MORPH_CLOSE, _SQUARE))[2][1:]
+    mask = cv2.morphologyEx(mask, cv2.MORPH_CLOSE, _SQUARE)
+    x, y, width, height = cv2.boundingRect(mask)
+    left, top = x & ~1, y & ~1  # blobs are numbered by blocks of 2 x 2 pixels
+    stats = cv2.connectedComponentsWithStats(mask[top : y + height, left : x + width])[2][1:]
+    stats[:, :2] += left, top
     stats = stats[(stats[:, 4] >= _LEAST_BLOB) & (stats[:, 2:4].min(1) > 1)]
     stats = stats[np.argsort(-stats[:, 4], kind="stable")[:_MOST_BLOBS]]
     return np.hstack([stats[:, :2], stats[:, :2] + stats[:, 2:4]])

@@ -105,9 +105,15 @@ class Source:
                         crc = zlib.crc32(block, crc)
         return Fingerprint(self.name, size, modified_ns, crc)
 
+    def fingerprint_since(self, seen: Fingerprint | None) -> Fingerprint:
+        """It is read only if it looks changed."""
+        if seen and self.stamp() == (seen.size, seen.modified_ns):
+            return Fingerprint(self.name, seen.size, seen.modified_ns, seen.crc32)
+        return self.fingerprint()
+
     def matches(self, seen: Fingerprint) -> bool:
-        """Whether it still has that content. It is read only if it looks changed."""
-        return self.stamp() == (seen.size, seen.modified_ns) or self.fingerprint().content == seen.content
+        """Whether it still has that content."""
+        return self.fingerprint_since(seen).content == seen.content
 
     def _archive(self) -> zipfile.ZipFile:
         return _open_zip(self.path, self.path.stat().st_mtime_ns, os.getpid())

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -96,7 +97,10 @@ def _prepare(
     folder: Path, header: Header, jobs: list[Job], done: int, stage: SetWriter, options: BuildOptions, workers: Workers
 ) -> Iterator[tuple[list[Record], dict[str, str]]]:
     """Each batch's records and failures, as it ends."""
-    with progress_bar(header.stage, done + len(jobs), "clip", done=done) as progress:
+    with (
+        nullcontext(stage) if options.scheduler else stage.for_workers() as stage,
+        progress_bar(header.stage, done + len(jobs), "clip", done=done) as progress,
+    ):
         # Threads can tell of each clip. A process tells only of a whole batch.
         after_job = progress.update if stage.threads and not options.scheduler else None
         work = partial(write_batch, folder, header, stage, int(options.shard_mb * 2**20), after_job)

@@ -3,7 +3,9 @@
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import ClassVar, Protocol
 
@@ -11,7 +13,7 @@ from msgspec.structs import replace
 
 from smarthome.data_manifests import SmarthomeError
 from smarthome.preprocess.catalog.recordings import Recording
-from smarthome.preprocess.io.sources import Source, place_from
+from smarthome.preprocess.io.sources import Fingerprint, Source, place_from
 from smarthome.preprocess.records import Facts, Header, Record
 
 from .storage import Stored
@@ -30,6 +32,11 @@ class Job:
     upstream: Stored | None = None
     earlier: Stored | None = None  # a stored result that it can start from
     fault: str = ""  # why an earlier stage has nothing for it
+    seen: Fingerprint | None = None  # its first source, as an earlier stage read it
+
+    @cached_property
+    def fingerprints(self) -> list[Fingerprint]:
+        return [source.fingerprint_since(None if place else self.seen) for place, source in enumerate(self.sources)]
 
     def describing(self, record: Record) -> Record:
         """Labels and splits come from today's catalog: stored data never depends on them."""
@@ -50,6 +57,8 @@ class SetWriter(Protocol):
     def threads(self) -> bool: ...
 
     def start(self) -> None: ...
+
+    def for_workers(self) -> AbstractContextManager["SetWriter"]: ...
 
     def write(self, job: Job, shard: ShardWriter) -> dict[str, Facts]: ...
 
@@ -107,7 +116,7 @@ def write_batch(
 def _write(job: Job, stage: SetWriter, shard: ShardWriter) -> Record:
     if job.fault:
         raise SmarthomeError(job.fault)
-    sources = [source.fingerprint() for source in job.sources]
+    sources = job.fingerprints  # before the files are used, so that a change meanwhile is noticed later
     facts = stage.write(job, shard)
     return job.describing(
         Record(job.recording.id, shard.name, sources, job.depends, [], facts, revision=stage.revision)

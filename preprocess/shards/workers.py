@@ -1,8 +1,10 @@
 """Sharing work between workers: processes, threads or a Dask cluster."""
 
+import ctypes
 import gc
 import multiprocessing
 import os
+import platform
 import signal
 import sys
 import threading
@@ -21,6 +23,7 @@ from smarthome.preprocess.io.errors import errors_about, import_extra
 
 T = TypeVar("T")
 R = TypeVar("R")
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's numbers for these settings
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,7 @@ class Workers:
             else:
                 config = {"backend": "threading" if threads else "loky", "n_jobs": count}
                 if not threads:
-                    config |= {"initializer": _end_with, "initargs": (os.getpid(),)}
+                    config |= {"initializer": _start_worker, "initargs": (os.getpid(),)}
             stack.enter_context(joblib.parallel_config(**config))
             dispatch = "all" if self.scheduler else "2*n_jobs"  # a cluster may grow while it works
             parallel = joblib.Parallel(return_as="generator_unordered", batch_size=1, pre_dispatch=dispatch)
@@ -83,7 +86,20 @@ def _in_forks(function: Callable[[T], R], tasks: Sequence[T], count: int) -> Ite
 def _start_fork(parent: int) -> None:
     gc.freeze()  # or each collection would walk, and so copy, all that it shares with the command
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the command, which then ends its workers
+    _start_worker(parent)
+
+
+def _start_worker(parent: int) -> None:
+    _keep_freed_memory()
     _end_with(parent)
+
+
+def _keep_freed_memory() -> None:
+    """glibc would hand each video's frames back to the system, and take a page fault for every 4 KB of the next's."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_TRIM_THRESHOLD, 256 << 20)
 
 
 def _end_with(parent: int) -> None:

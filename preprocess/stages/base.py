@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Literal, Protocol, Self, TypeVar
@@ -86,6 +87,10 @@ class Stage(ABC, Generic[SettingsT, ResultT]):
 
     def start(self) -> None:
         """Load what every job needs. A failure here ends the command."""
+
+    def for_workers(self) -> AbstractContextManager[Self]:
+        """What this machine's workers are given, once it has started."""
+        return nullcontext(self)
 
     def is_outdated(self, job: Job, record: Record, stored_folder: Path) -> bool:
         """Whether a recording that an earlier revision prepared would come out differently now."""

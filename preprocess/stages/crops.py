@@ -41,7 +41,7 @@ from .estimation import Estimation
 from .sets import open_shards
 from .workspace import Workspace
 
-_FRAMES_PER_WRITE = 64
+_FRAMES_PER_WRITE = 256
 _NEARBY_FRAMES = 4
 
 
@@ -130,7 +130,7 @@ class CropStage(Stage[CropSettings, CropRecording]):
     def write(self, job: Job, shard: ShardWriter) -> dict[str, Facts]:
         assert job.upstream
         clips, prepared = job.recording.clips, self.prepare(job.recording, load_detections(job.upstream))
-        spans, content = [(clip.start_s, clip.end_s) for clip in clips], prepared.video.fingerprint().content
+        spans, content = [(clip.start_s, clip.end_s) for clip in clips], job.fingerprints[0].content
         facts: dict[str, Facts] = {}
         for piece in prepared.pieces(spans, _FRAMES_PER_WRITE):
             name = clips[piece.span].id

@@ -1,6 +1,9 @@
 """The `detect` stage: every candidate person in each video."""
 
 import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -59,6 +62,7 @@ class DetectionClip(Clip):
         return self.detections.examined
 
 
+@dataclass(frozen=True)
 class DetectionStage(Stage[DetectionSettings, Detections]):
     name = "detections"
     command = "detect"
@@ -68,6 +72,8 @@ class DetectionStage(Stage[DetectionSettings, Detections]):
     revision = 1
     flag_meanings = {"no-confident-box": "the detector was never sure of a person"}  # noqa: RUF012
 
+    stand_in: Backend | None = None  # for the back end that the settings name
+
     @classmethod
     def restored(cls, stored: dict[str, Any], resources: Resources, reading: ReadingOptions) -> Self:
         stage = super().restored(stored, resources, reading)
@@ -76,7 +82,7 @@ class DetectionStage(Stage[DetectionSettings, Detections]):
 
     @property
     def backend(self) -> Backend:
-        return backend_named(self.settings.detector)
+        return self.stand_in or backend_named(self.settings.detector)
 
     @property
     def needs(self) -> tuple[FileKind, ...]:
@@ -88,6 +94,11 @@ class DetectionStage(Stage[DetectionSettings, Detections]):
 
     def start(self) -> None:
         self.backend.start(self.settings, self.resources)
+
+    @contextmanager
+    def for_workers(self) -> Iterator[Self]:
+        with self.backend.for_workers(self.settings, self.resources) as backend:
+            yield replace(self, stand_in=backend)
 
     def prepare(self, recording: Recording, companion: Source | None = None) -> Detections:
         """`companion` is the recording's box or skeleton file, if the caller has already looked it up."""
@@ -161,7 +172,8 @@ def job_from_boxes(recording: Recording, boxes: ShardSet[Any], *other_sources: S
         stored = Stored(boxes.folder / found.shard, found.id)
         # A set that is named with --detections has not been brought up to date.
         if found.revision >= DetectionStage.revision or _still_fit(stored, video):
-            return Job(recording, sources, depends_on(recording, found.facts[found.id].content), stored)
+            depends = depends_on(recording, found.facts[found.id].content)
+            return Job(recording, sources, depends, stored, seen=found.sources[0])
     stale = f"{video}: the detections set has no boxes for it as it is now; run detect again"
     return Job(recording, sources, fault=boxes.contents.unreadable.get(recording.id, stale))
 

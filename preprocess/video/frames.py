@@ -163,7 +163,9 @@ def _to_rgb(format: str, colorspace: int, color_range: int) -> np.ndarray:
         plane[:] = random.integers(104, 152, plane.shape)
     yuv = np.stack([luma, *(plane.repeat(2, 0).repeat(2, 1) for plane in chroma), np.ones_like(luma)], -1)
     rgb = probe.reformat(format="rgb24", threads=1).to_ndarray()
-    return np.linalg.lstsq(yuv.reshape(-1, 4), rgb.reshape(-1, 3))[0].T.round(4).astype(np.float32)
+    # Least squares. np.linalg.lstsq would start BLAS's threads, which then spin on the other workers' cores.
+    moments = (np.einsum("yxi,yxj->ij", yuv, each, dtype=float) for each in (yuv, rgb))
+    return np.linalg.solve(*moments).T.round(4).astype(np.float32)
 
 
 def _pixels_of(plane: VideoPlane) -> np.ndarray:

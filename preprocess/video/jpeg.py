@@ -8,8 +8,8 @@ import simplejpeg
 
 _QUALITIES = ((85, "420"), (90, "420"), (93, "420"), (95, "420"), (92, "444"), (95, "444"), (98, "444"), (100, "444"))
 _TARGET_ERROR = 255**2 / 10 ** (41.0 / 10)  # 41 dB: the spare decibel covers the frames between measurements
-_MEASURE_EVERY = 8
-_SIZE_CHANGE = 0.05
+_MEASURE_EVERY = 32
+_LIKE_SIZES = (0.9, 1.02)  # of the last measured frame's. The loss grows with the size, so growth is watched closely
 
 
 class Encoder:
@@ -23,7 +23,8 @@ class Encoder:
     def __call__(self, image: np.ndarray) -> bytes:
         jpeg = self._encode(image)
         self._unmeasured += 1
-        if self._unmeasured >= _MEASURE_EVERY or abs(len(jpeg) - self._measured_bytes) > _SIZE_CHANGE * len(jpeg):
+        is_alike = _LIKE_SIZES[0] * self._measured_bytes <= len(jpeg) <= _LIKE_SIZES[1] * self._measured_bytes
+        if self._unmeasured >= _MEASURE_EVERY or not is_alike:
             while self._step < len(_QUALITIES) - 1 and _squared_error(image, jpeg) > _TARGET_ERROR:
                 self._step += 1
                 jpeg = self._encode(image)

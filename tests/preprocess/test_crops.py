@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import cv2
 import numpy as np
 import pytest
@@ -95,3 +97,26 @@ def test_quality_rises_at_once_when_the_picture_gets_harder():
     encode, noise = Encoder(), np.random.default_rng(0).integers(0, 255, (64, 64, 3), np.uint8)
     for image in (noise * 0, noise * 0, cv2.blur(noise, (3, 3)), noise):
         assert psnr(simplejpeg.decode_jpeg(encode(image)), image) >= 40
+
+
+def test_quality_keeps_up_with_a_picture_that_slowly_gets_harder(real):
+    frame = next(decoding.read_frames(Source(real / "home_videos/s3_adl_20.mp4")))
+    image, encode = cut_square(frame, np.array([161, 127, 382, 348]), 256), Encoder()
+    noise = cv2.blur(np.random.default_rng(0).normal(size=image.shape), (2, 2))
+    for strength in np.linspace(0, 10, 100):
+        noisy = (image + strength * noise).clip(0, 255).astype(np.uint8)
+        assert psnr(simplejpeg.decode_jpeg(encode(noisy)), noisy) >= 40
+
+
+def test_a_clip_that_is_written_in_pieces_is_the_same_as_one_written_whole(monkeypatch):
+    cropped()
+    monkeypatch.setattr("smarthome.preprocess.stages.crops._FRAMES_PER_WRITE", 3)
+    prep("crops", "--dataset", "own.csv", "--boxes", "boxes", "--name", "pieces")
+    assert content_of("shards/own/crops/pieces") == content_of("shards/own/crops/full")
+
+
+def test_a_video_is_read_once_for_its_checksum(monkeypatch):
+    read, fingerprint = [], Source.fingerprint
+    monkeypatch.setattr(Source, "fingerprint", lambda source: read.append(source.name) or fingerprint(source))
+    clip = cropped()
+    assert read.count("a.mp4") == 1 and clip.record.sources == [fingerprint(Source(Path("a.mp4")))]

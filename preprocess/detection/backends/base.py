@@ -1,6 +1,7 @@
 """What every back end offers."""
 
 from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -28,6 +29,10 @@ class Backend(ABC):
 
     def start(self, settings: DetectionSettings, resources: Resources) -> None:  # noqa: B027
         """Load what a worker needs for every video."""
+
+    def for_workers(self, settings: DetectionSettings, resources: Resources) -> AbstractContextManager["Backend"]:
+        """What this machine's workers use in its place, once it has started."""
+        return nullcontext(self)
 
     def companions(self, recordings: list[Recording], resources: Resources) -> list[Source | None]:
         """For each recording, the file that is read beside its video."""
