@@ -32,7 +32,7 @@ _FIDGET_SHARE = 0.15  # of a person's box may change, as when they breathe or tu
 # Decoded frames wait in memory until their stretch is settled.
 _HELD_S = 4 * _BEAT_S
 _HELD_PIXELS = 40_000_000  # 60 MB
-_BATCH = 8  # frames in one call of the detector
+BATCH = 8  # frames in one call of the detector
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def detect(frames: Iterable[Frame], detector: Detector, short_side: int | None, 
 
 def _is_full(held: list[_Held], every_frame: bool) -> bool:
     first, last = held[0].frame, held[-1].frame
-    if len(held) > _BATCH and (every_frame or len(held) * last.size[0] * last.size[1] > _HELD_PIXELS):
+    if len(held) > BATCH and (every_frame or len(held) * last.size[0] * last.size[1] > _HELD_PIXELS):
         return True
     return not every_frame and last.time_s - first.time_s >= _HELD_S
 
@@ -97,8 +97,8 @@ class _Search:
 
     def examine_all(self, held: list[_Held]) -> None:
         frames = [item.frame for item in held if item.frame.index not in self.found]
-        for start in range(0, len(frames), _BATCH):
-            batch = frames[start : start + _BATCH]
+        for start in range(0, len(frames), BATCH):
+            batch = frames[start : start + BATCH]
             images = [_shrunk(frame.rgb(), self.short_side) for frame in batch]
             scale_x, scale_y = np.divide(batch[0].size, images[0].shape[1::-1])
             for frame, rows in zip(batch, self.detector(images)):

@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -10,11 +11,11 @@ import torch
 from torch.nn import functional
 
 from smarthome.data_manifests import SmarthomeError
+from smarthome.preprocess.io.batching import SharedBatches
 from smarthome.preprocess.io.devices import devices_named
 from smarthome.preprocess.io.errors import errors_about, first_few, import_extra
 from smarthome.preprocess.io.precision import quickest_type
 
-from .batching import SharedBatches
 from .files import VISION_TOWERS, EncoderFiles
 
 _CPU_FRAMES, _GPU_FRAMES = 8, 256  # in one call of the network
@@ -47,6 +48,8 @@ class VisionTower:
     def __init__(self, files: EncoderFiles, device: torch.device) -> None:
         self.device, self.dtype = device, quickest_type(device)
         self.network = load_tower(files, VISION_TOWERS[files.family], device, self.dtype)
+        if device.type == "cuda":  # cuDNN's attention is compiled for each size of batch, and ours have every size
+            torch.backends.cuda.enable_cudnn_sdp(False)
         self.group: int = getattr(self.network.config, "num_frames", 1)  # frames that a video encoder sees together
         usual = files.json("preprocessor_config.json")
         with errors_about(files.folder / "preprocessor_config.json", KeyError):
@@ -63,6 +66,9 @@ class VisionTower:
         features = [self.features(batch) for batch in torch.from_numpy(frames).split(at_once)]
         return torch.cat(features).cpu().numpy()
 
+    def of_each(self, clips: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return np.split(self(np.concatenate(clips)), np.cumsum([len(clip) for clip in clips])[:-1])
+
     def features(self, frames: torch.Tensor) -> torch.Tensor:
         """The whole square is resized. The usual crop of its centre would cut off a head or a raised hand."""
         pixels = frames.permute(0, 3, 1, 2)  # (n, 3, side, side)
@@ -77,7 +83,9 @@ class Encoder:
 
     def __init__(self, towers: list[VisionTower]) -> None:
         self.group = towers[0].group
-        self._turns = itertools.cycle(each if each.device.type == "cpu" else SharedBatches(each) for each in towers)
+        self._turns = itertools.cycle(
+            each if each.device.type == "cpu" else SharedBatches(each.of_each) for each in towers
+        )
 
     def __call__(self, frames: np.ndarray) -> np.ndarray:
         return next(self._turns)(frames)

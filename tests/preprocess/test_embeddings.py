@@ -12,10 +12,10 @@ from benchmarks.generated import write_encoder
 from smarthome.data_manifests import SmarthomeError
 from smarthome.preprocess import open_shards
 from smarthome.preprocess.embeddings import files, towers
-from smarthome.preprocess.embeddings.batching import SharedBatches
 from smarthome.preprocess.embeddings.features import Features, rows_around
 from smarthome.preprocess.embeddings.recording import choose_frames
 from smarthome.preprocess.embeddings.settings import ENCODERS
+from smarthome.preprocess.io.batching import SharedBatches
 from smarthome.preprocess.io.sources import Source
 from smarthome.preprocess.timing import duration_s
 from smarthome.preprocess.video.decoding import read_frames
@@ -169,12 +169,13 @@ def test_a_span_needs_only_the_rows_around_it_and_keeps_its_length():
 
 
 def test_the_clips_of_waiting_threads_share_one_batch_and_each_gets_its_own_rows():
-    sizes, all_wait = [], threading.Event()
+    sizes, threads, all_wait = [], set(), threading.Event()
 
-    def network(frames):
+    def network(clips):
         all_wait.wait(10)
-        sizes.append(len(frames))
-        return 2 * frames
+        sizes.append(sum(map(len, clips)))
+        threads.add(threading.get_ident())
+        return [2 * clip for clip in clips]
 
     shared, clips = SharedBatches(network), [np.full(n, n) for n in range(1, 6)]
     with ThreadPoolExecutor(5) as pool:
@@ -184,6 +185,8 @@ def test_the_clips_of_waiting_threads_share_one_batch_and_each_gets_its_own_rows
         threading.Timer(0.2, all_wait.set).start()
     assert all(np.array_equal(result.result(), 2 * clip) for result, clip in zip(results, clips))
     assert sum(sizes) == 15 and len(sizes) < 5
+    shared(clips[0])
+    assert len(threads) == 1
 
 
 def test_it_needs_neither_the_videos_nor_later_the_crops_and_workers_change_nothing(encoder):

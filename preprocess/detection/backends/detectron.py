@@ -17,7 +17,7 @@ from smarthome.preprocess.io.sources import Source
 from smarthome.preprocess.io.weights import download, load_all_weights, load_tensors
 
 from .networks import WITHOUT_DOWNLOAD
-from .tensors import as_rows, inference, lower_precision_on_cpu
+from .tensors import as_rows, lower_precision
 
 ZOO_MODEL = "COCO-InstanceSegmentation/mask_rcnn_R_50_FPN_3x.yaml"
 _PERSON = 0
@@ -44,7 +44,7 @@ def load(settings: DetectionSettings, resources: Resources, device: torch.device
     state = read_pickled_arrays(path) if path.suffix == ".pkl" else load_tensors(path)
     without_mask_head = {key: state[key] for key in network.state_dict() if key in state}
     load_all_weights(network, without_mask_head, path)
-    lower_precision_on_cpu([network.backbone], device)
+    lower_precision([network.backbone], device)
     side = settings.resolution or cfg.INPUT.MIN_SIZE_TEST
     resize = ResizeShortestEdge([side, side], cfg.INPUT.MAX_SIZE_TEST)
 
@@ -55,7 +55,7 @@ def load(settings: DetectionSettings, resources: Resources, device: torch.device
 
     def detect(images: list[np.ndarray]) -> list[np.ndarray]:
         inputs = [as_input(image) for image in images]
-        with inference(device):
+        with torch.inference_mode():
             groups = [[item] for item in inputs] if device.type == "cpu" else [inputs]
             found = [item["instances"] for group in groups for item in network(group)]
             return [as_rows(item.pred_boxes.tensor, item.scores, item.pred_classes == _PERSON) for item in found]

@@ -12,7 +12,7 @@ from smarthome.preprocess.detection.settings import DetectionSettings
 from smarthome.preprocess.io.errors import import_extra
 from smarthome.preprocess.io.resources import Resources
 
-from .tensors import as_rows, batches, inference, lower_precision_on_cpu
+from .tensors import as_rows, batches, lower_precision
 
 MODEL = "facebook/detr-resnet-50"
 _MEAN, _DEVIATION = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
@@ -42,13 +42,13 @@ def load(settings: DetectionSettings, resources: Resources, device: torch.device
     _fold_batch_norms(network)
     network.eval().to(device, memory_format=torch.channels_last)
     body = network.model
-    lower_precision_on_cpu([body.backbone, *body.encoder.layers, *body.decoder.layers], device)
+    lower_precision([body.backbone, *body.encoder.layers, *body.decoder.layers], device)
     mean, deviation = (torch.tensor(values, device=device).view(3, 1, 1) for values in (_MEAN, _DEVIATION))
 
     def detect(images: list[np.ndarray]) -> list[np.ndarray]:
         size = torch.tensor(images[0].shape[1::-1], device=device)
         found = []
-        with inference(device):
+        with torch.inference_mode():
             for batch in batches(images, device):
                 output = network(pixel_values=(batch - mean) / deviation)
                 scores = output.logits.float().softmax(-1)[..., person]

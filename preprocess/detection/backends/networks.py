@@ -1,12 +1,10 @@
 """Neural person detectors. Each network's own module imports torch, so is imported only when it is used."""
 
 import importlib
-import itertools
 import threading
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import lru_cache
-
-import numpy as np
 
 from smarthome.data_manifests import SmarthomeError
 from smarthome.preprocess.detection import keyframes
@@ -18,6 +16,7 @@ from smarthome.preprocess.io.sources import Source
 from smarthome.preprocess.video import decoding
 
 from .base import Backend
+from .gpus import Gpus, serving
 
 WITHOUT_DOWNLOAD = (
     "Pass the file with --weights FILE, or prepare the data with another detector: "
@@ -59,6 +58,10 @@ class Network(Backend):
         self.verify(settings, resources)
         self.load(settings, resources)
 
+    def for_workers(self, settings: DetectionSettings, resources: Resources) -> AbstractContextManager[Backend]:
+        detector = self.load(settings, resources)
+        return serving(self.name, detector) if isinstance(detector, Gpus) else nullcontext(self)
+
     def load(self, settings: DetectionSettings, resources: Resources) -> Detector:
         """One for the whole process, whatever the number of threads that decode for it."""
         with _loading:
@@ -84,16 +87,4 @@ def _load(module_name: str, settings: DetectionSettings, resources: Resources) -
     module = importlib.import_module(f"{__package__}.{module_name}")
     devices = devices_named(resources.device)
     copies = [module.load(settings, resources, device) for device in devices]
-    return copies[0] if devices[0].type == "cpu" else _Gpus(copies)
-
-
-class _Gpus:
-    """One copy of the network on each GPU. Decoding threads take the GPUs in turn."""
-
-    def __init__(self, copies: list[Detector]) -> None:
-        self._turns = itertools.cycle([(copy, threading.Lock()) for copy in copies])
-
-    def __call__(self, images: list[np.ndarray]) -> list[np.ndarray]:
-        copy, lock = next(self._turns)
-        with lock:
-            return copy(images)
+    return copies[0] if devices[0].type == "cpu" else Gpus(copies)

@@ -1,7 +1,6 @@
 """What the neural detectors share."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -12,29 +11,25 @@ from torch import nn
 from smarthome.preprocess.io.precision import autocast, quickest_type
 
 
-@contextmanager
-def inference(device: torch.device) -> Iterator[None]:
-    """Half precision on a GPU."""
-    with torch.inference_mode(), torch.autocast(device.type, torch.float16, enabled=device.type == "cuda"):
-        yield
-
-
-def lower_precision_on_cpu(parts: Iterable[nn.Module], device: torch.device) -> None:
-    """On a CPU that has bfloat16, these parts of a network compute in it, and still return float32.
+def lower_precision(parts: Iterable[nn.Module], device: torch.device) -> None:
+    """These parts of a network compute in float16 on a GPU, or bfloat16 on a CPU that has it, and return float32.
 
     Leave out whatever computes coordinates or scores: from 512 up, bfloat16 holds only every fourth pixel.
     """
-    if device.type != "cpu" or (dtype := quickest_type(device)) == torch.float32:
+    dtype = torch.float16 if device.type == "cuda" else quickest_type(device)
+    if dtype == torch.float32:
         return
     for part in parts:
         for layer in part.to(memory_format=torch.channels_last).modules():
             if isinstance(layer, nn.Conv2d | nn.Linear):  # or autocast would convert the weights for every image
                 layer.weight = nn.Parameter(layer.weight.to(dtype), requires_grad=False)
-        part.forward = partial(_forward_in, dtype, part.forward)
+        part.forward = partial(_forward_in, device, dtype, part.forward)
 
 
-def _forward_in(dtype: torch.dtype, forward: Callable[..., Any], *inputs: Any, **options: Any) -> Any:
-    with autocast(torch.device("cpu"), dtype):
+def _forward_in(
+    device: torch.device, dtype: torch.dtype, forward: Callable[..., Any], *inputs: Any, **options: Any
+) -> Any:
+    with autocast(device, dtype):
         return _as_float32(forward(*inputs, **options))
 
 

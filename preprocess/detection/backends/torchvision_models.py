@@ -11,7 +11,7 @@ from smarthome.preprocess.io.resources import Resources
 from smarthome.preprocess.io.weights import download, load_all_weights, load_tensors, sha256_of
 
 from .networks import WITHOUT_DOWNLOAD
-from .tensors import as_rows, batches, inference, lower_precision_on_cpu
+from .tensors import as_rows, batches, lower_precision
 
 _PERSON = 1
 _COCO = {"maskrcnn": detection.MaskRCNN_ResNet50_FPN_Weights.COCO_V1, "ssd": detection.SSD300_VGG16_Weights.COCO_V1}
@@ -40,10 +40,10 @@ def load(settings: DetectionSettings, resources: Resources, device: torch.device
                 if isinstance(module, torch.nn.BatchNorm2d):
                     module.eps = 1e-30
     network.eval().to(device)
-    lower_precision_on_cpu(heavy_parts, device)
+    lower_precision(heavy_parts, device)
 
     def detect(images: list[np.ndarray]) -> list[np.ndarray]:
-        with inference(device):
+        with torch.inference_mode():
             found = [item for batch in batches(images, device) for item in network(list(batch / 255))]
             return [as_rows(item["boxes"], item["scores"], item["labels"] == _PERSON) for item in found]
 
