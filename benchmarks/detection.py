@@ -15,6 +15,7 @@ from smarthome.preprocess.io.sources import Source
 from smarthome.preprocess.video.decoding import read_frames
 
 from .bench import Bench, show
+from .generated import write_weights
 from .measuring import CORES
 
 
@@ -32,13 +33,27 @@ def commands(bench: Bench, videos: list[Path], copies: int, pose_weights: Path |
     show(f"crops --detector blazepose, {len(files)} clips", seconds["ours"], published)
 
     listed = bench.copies(videos, copies)[0]
-    ours = bench.in_turns({"ours": lambda: bench.ours("detect", "--detector", "detr", "--dataset", listed)})["ours"]
+    _keyframes(bench, "detr", [], listed, copies, every_frame_s)
+
+
+def on_gpu(bench: Bench, videos: list[Path], copies: int) -> None:
+    """Generated weights find people at random, so other frames are examined than with real ones."""
+    write_weights(bench.work)
+    weights = bench.work / "maskrcnn.pth"
+    every_frame_s = bench.plain("mask_rcnn", [weights, *videos])
+    listed = bench.copies(videos, copies)[0]
+    _keyframes(bench, "maskrcnn", ["--weights", weights, "--device", "cuda"], listed, copies, every_frame_s)
+
+
+def _keyframes(bench: Bench, name: str, options: list[object], listed: Path, copies: int, every_frame_s: float) -> None:
+    command = ["detect", "--detector", name, *options, "--dataset", listed]
+    ours = bench.in_turns({"ours": lambda: bench.ours(*command)})["ours"]
     frames, examined = (
         bench.frames_in("detections"),
         sum(len(c.examined) for c in bench.latest_set("detections").values()),
     )
     show(
-        f"detect --detector detr, for one of {copies} copies of each clip",
+        f"detect --detector {name}, for one of {copies} copies of each clip",
         ours / copies,
         {"every frame": every_frame_s},
     )

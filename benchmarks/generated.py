@@ -1,7 +1,9 @@
-"""Tiny encoders with generated weights, for what must run without a download."""
+"""Networks with generated weights, for what must run without a download."""
 
 import json
 from pathlib import Path
+
+_PERSON = 1
 
 
 def write_encoder(folder: Path, family: str = "siglip", seed: int = 0) -> Path:
@@ -27,3 +29,20 @@ def write_encoder(folder: Path, family: str = "siglip", seed: int = 0) -> Path:
     network.save_pretrained(folder)
     (folder / "preprocessor_config.json").write_text(json.dumps({"image_mean": [0.5] * 3, "image_std": [0.25] * 3}))
     return folder
+
+
+def write_weights(folder: str | Path) -> None:
+    """Random weights in the files that --weights and --init take."""
+    import torch
+    from torchvision.models import detection
+
+    from smarthome.models.inception import Inception3D
+
+    torch.manual_seed(0)
+    state = detection.maskrcnn_resnet50_fpn(weights=None, weights_backbone=None).state_dict()
+    for key in state:
+        if key.endswith("bn3.weight"):
+            state[key] *= 0.1  # or the activations would outgrow half precision
+    state["roi_heads.box_predictor.cls_score.bias"][_PERSON] += 6  # so that it finds people
+    torch.save(state, Path(folder, "maskrcnn.pth"))
+    torch.save(Inception3D().state_dict(), Path(folder, "i3d.pt"))

@@ -17,7 +17,6 @@ import torch
 from .measuring import PREP, TRAIN, machine
 
 _TARGET_S = 480
-_PERSON = 1
 
 
 @dataclass(frozen=True)
@@ -49,6 +48,7 @@ class Check:
 
     def _result_of(self, command: Sequence[object], log: Path) -> str:
         env = os.environ | {"TQDM_DISABLE": "1", "HF_HUB_OFFLINE": "1", "SMARTHOME_TEST_NETWORK": ""}
+        env["SMARTHOME_TEST_GPU"] = "1"
         with log.open("w") as file:
             process = subprocess.Popen(
                 list(map(str, command)), stdout=file, stderr=subprocess.STDOUT, env=env, start_new_session=True
@@ -77,31 +77,15 @@ class Check:
         return all(outcome.result == "ok" for outcome in self.outcomes)
 
 
-def write_weights(folder: str) -> None:
-    """Random weights in the files that --weights and --init take."""
-    from torchvision.models import detection
-
-    from smarthome.models.inception import Inception3D
-
-    torch.manual_seed(0)
-    state = detection.maskrcnn_resnet50_fpn(weights=None, weights_backbone=None).state_dict()
-    for key in state:
-        if key.endswith("bn3.weight"):
-            state[key] *= 0.1  # or the activations would outgrow half precision
-    state["roi_heads.box_predictor.cls_score.bias"][_PERSON] += 6  # so that it finds people
-    torch.save(state, Path(folder, "maskrcnn.pth"))
-    torch.save(Inception3D().state_dict(), Path(folder, "i3d.pt"))
-
-
 def run_steps(check: Check, folder: Path, on_cpu: bool) -> None:
     def size(tiny: str, full: str = "") -> list[str]:
         return (tiny if on_cpu else full).split()
 
     python, device = sys.executable, ["--device", "cpu" if on_cpu else "cuda"]
     where = ["--data", folder / "data", "--shards", folder / "shards"]
-    check.run("GPU tests", [python, "-m", "pytest", "-q", "tests/test_gpu.py"])
+    check.run("GPU tests", [python, "-m", "pytest", "-q", "--numprocesses", 4, "tests/test_gpu.py"])
 
-    script = "import sys; from benchmarks.gpu_check import write_weights; write_weights(sys.argv[1])"
+    script = "import sys; from benchmarks.generated import write_weights; write_weights(sys.argv[1])"
     has_weights = check.run("generate weights", [python, "-c", script, folder])
     check.run("generate clips", [PREP, "sample", folder / "data", "--frames", *size("8", "140")])
     check.run("skeletons", [PREP, "skeletons", "--rotate", *where])
@@ -114,7 +98,7 @@ def run_steps(check: Check, folder: Path, on_cpu: bool) -> None:
     check.run("sta", [*sta, "--init", folder / "i3d.pt" if has_weights else "random", *tiny_sta], show="test:")
 
     benchmark = [python, "-m", "benchmarks.training", "--shards", folder / "shards", *device]
-    check.run("benchmark", [*benchmark, *size("lstm litegcn --steps 2", "--steps 10 --repeats 1")], show="  |  ")
+    check.run("benchmark", [*benchmark, *size("lstm litegcn --steps 2", "--steps 30 --repeats 1")], show="  |  ")
 
 
 @click.command()

@@ -99,7 +99,7 @@ def synthetic_videos(folder: Path) -> list[Path]:
 
 
 @click.command()
-@click.argument("parts", nargs=-1, type=click.Choice(PARTS))
+@click.argument("parts", nargs=-1, type=click.Choice([*PARTS, "gpu"]))
 @click.option("--videos", type=click.Path(exists=True, path_type=Path), help="With boxes/. [default: synthetic ones]")
 @click.option("--repeats", default=3, help="The median counts. Detection on every frame is timed once.")
 @click.option("--pose-weights", type=click.Path(exists=True, path_type=Path), help="In place of a download.")
@@ -113,6 +113,7 @@ def main(parts: tuple[str, ...], videos: Path | None, repeats: int, pose_weights
             "crops": lambda: crops(bench, files, 20),
             "read": lambda: read(bench, files),
             "detect": lambda: detection.commands(bench, files, 8, pose_weights),
+            "gpu": lambda: detection.on_gpu(bench, files, 64),
             "networks": lambda: detection.networks(bench, files),
             "embed": lambda: embedding.encoders(bench, files),
             "log": lambda: daily_log.footage(bench, files, pose_weights),

@@ -69,7 +69,6 @@ def ours(plan: Plan, network: torch.nn.Module, execution: Execution, steps: int)
 
 def plain(plan: Plan, network: torch.nn.Module, execution: Execution, steps: int) -> float:
     """A DataLoader with as many workers, which make float32 samples one at a time; torch's default settings."""
-    torch.backends.cudnn.benchmark = False
     device, batch = execution.cluster.device, min(plan.recipe.batch, execution.batch_for(plan.recipe))
     options = {
         key: plan.config.recipe[key]

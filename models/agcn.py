@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from .gpu_forms import mixed_nodes, node_products
 from .graph import Body, averaged_streams, mean_over_persons
 from .stgcn import GraphEncoder, shortcut
 
@@ -32,11 +33,11 @@ class _AdaptiveConvolution(nn.Module):
         nn.init.constant_(norm_scale, 1e-6)
 
     def forward(self, x: Tensor) -> Tensor:
-        count, nodes = x.shape[0], x.shape[3]
+        count, _, frames, nodes = x.shape
         # Each is (n, subsets, embedding * frames, nodes).
         theta, phi = self.embed(x).reshape(count, 2, len(self.fixed), -1, nodes).unbind(1)
-        similarity = (theta.transpose(2, 3) @ phi / theta.shape[2]).softmax(2)  # (n, subsets, from, to)
-        mixed = torch.einsum("nctv,nkvw->nkctw", x, self.fixed + self.learnt + similarity)
+        similarity = (node_products(theta, phi, frames) / theta.shape[2]).softmax(2)  # (n, subsets, from, to)
+        mixed = mixed_nodes(x, self.fixed + self.learnt + similarity)
         mixed = mixed.flatten(1, 2)  # (n, subsets * channels, frames, nodes)
         return (self.conv(mixed) + self.skip(x)).relu()
 

@@ -1,10 +1,14 @@
 """A body as the networks see it, whatever the dataset's joint layout."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+
+_counted_persons = ContextVar[int | None]("counted_persons", default=None)
 
 
 @dataclass(frozen=True)
@@ -47,13 +51,29 @@ class Body:
         return subsets / subsets.sum(1, keepdim=True).clamp(min=1)
 
 
+@contextmanager
+def persons_counted(count: int | None) -> Iterator[None]:
+    """Tell networks how many persons their batch holds. While a CUDA graph is recorded, they cannot look."""
+    token = _counted_persons.set(count)
+    try:
+        yield
+    finally:
+        _counted_persons.reset(token)
+
+
+def _rows_present(there: Tensor) -> Tensor:
+    count = _counted_persons.get()
+    return there.nonzero()[:, 0] if count is None else (~there).byte().argsort(stable=True)[:count]
+
+
 def mean_over_persons(encode: Callable[[Tensor], Tensor], bodies: Tensor, present: Tensor, training: bool) -> Tensor:
     """Encode (batch, persons, ...) one person at a time, and average over those who are present."""
     batch, persons = present.shape
     flat, there = bodies.flatten(0, 1), present.flatten()  # (batch * persons, ...)
-    if training and persons > 1 and there.any():  # absent persons must not reach batch norm's statistics
-        encoded = encode(flat[there])
-        encoded = encoded.new_zeros(len(flat), *encoded.shape[1:]).index_put((there,), encoded)
+    # Absent persons must not reach batch norm's statistics.
+    if training and persons > 1 and len(rows := _rows_present(there)):
+        encoded = encode(flat.index_select(0, rows))
+        encoded = encoded.new_zeros(len(flat), *encoded.shape[1:]).index_copy(0, rows, encoded)
     else:
         encoded = encode(flat)
     weights = present / present.sum(1, keepdim=True).clamp(min=1)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from .gpu_forms import RectifiedNorm3d, halving_convolution
 from .precision import Triple, max_pool
 
 
@@ -22,11 +23,13 @@ class _Unit(nn.Module):
         super().__init__()
         self.kernel, self.stride = (kernel, kernel, kernel), (stride, stride, stride)
         self.conv3d = nn.Conv3d(inputs, outputs, kernel_size=kernel, stride=stride, bias=False)
-        self.bn = nn.BatchNorm3d(outputs, eps=1e-3)
+        self.bn = RectifiedNorm3d(outputs, eps=1e-3)
 
     def forward(self, x: Tensor) -> Tensor:
+        if x.is_cuda and (self.kernel[0], self.stride[0]) == (7, 2):
+            return self.bn(halving_convolution(x, self.conv3d.weight))
         x, padding = _same(x, self.kernel, self.stride)
-        return self.bn(functional.conv3d(x, self.conv3d.weight, stride=self.stride, padding=padding)).relu_()
+        return self.bn(functional.conv3d(x, self.conv3d.weight, stride=self.stride, padding=padding))
 
 
 class _Pool(nn.Module):

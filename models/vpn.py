@@ -46,7 +46,7 @@ class _PoseBackbone(nn.Module):
         x = self.convolutions(self.graph(x @ self.adjacency) + self.residual(x))
         x = x if self.flatten_joints else x.mean(3)
         moments = [round(step * (int(x.shape[2]) - 1) / (_POSE_STEPS - 1)) for step in range(_POSE_STEPS)]
-        return x[:, :, moments].flatten(1)  # (n, width)
+        return torch.stack([x[:, :, moment] for moment in moments], 2).flatten(1)  # (n, width)
 
 
 class VPN(nn.Module):

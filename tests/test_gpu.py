@@ -1,3 +1,4 @@
+import copy
 import json
 import shutil
 from pathlib import Path
@@ -9,11 +10,17 @@ import torch
 from smarthome.preprocess import open_shards
 from smarthome.preprocess.detection import boxes
 from smarthome.training.data import loader
+from smarthome.training.engine.distributed import Cluster
+from smarthome.training.engine.execution import Execution, to_device
+from smarthome.training.engine.loop import Trainer
 from smarthome.training.runs import checkpoints
 from smarthome.training.runs.predictions import read_predictions
+from smarthome.training.tasks.evaluation import task_for
+from smarthome.training.tasks.events import Event, parse_events
 from tests.preprocess.test_detectors import seeded_network
+from tests.training.test_recipes import plan_for
 
-from .helpers import CLASSIFIERS, block_clip, clip_list, prep, read_json, train
+from .helpers import CLASSIFIERS, block_clip, clip_list, prep, read_json, tiny_overrides, train
 
 pytestmark = pytest.mark.gpu
 CLIP = "Walk_p02_r00_v01_c02"
@@ -32,6 +39,66 @@ def test_every_classifier_trains_in_mixed_precision_and_predicts_alike_on_a_cpu(
     np.testing.assert_allclose(
         [result["scores"][name] for name in stored.classes], stored.scores[stored.clips.index(CLIP)], atol=1e-3
     )
+
+
+def weights_learnt(plan, replayed):
+    """The change of every weight and statistic over two epochs."""
+    execution = Execution(Cluster(torch.device("cuda", 0)), micro_batch=4)
+    task = task_for(plan.split, plan.config, plan.recipe, execution)
+    task.can_be_replayed = replayed
+    torch.manual_seed(0)
+    network = checkpoints.build_network(plan.config, plan.recipe).cuda()
+    before = copy.deepcopy(network.state_dict())
+    trainer = Trainer(network, task, plan.recipe, execution, seed=0)
+    with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+        trainer.fit(lambda: None, "")
+    parameters = dict(network.named_parameters())
+    changes = {name: (value - before[name]).flatten() for name, value in network.state_dict().items()}
+    return [
+        torch.cat([changes[name] for name in names])
+        for names in (parameters, sorted({*changes} - {*parameters}))
+        if names
+    ]
+
+
+@pytest.mark.parametrize(
+    ("model", "data"),
+    [
+        *((name, "sample") for name in CLASSIFIERS if name != "fusion"),
+        ("litegcn", "untrimmed"),
+        ("dv-mhnet", "untrimmed"),
+    ],
+)
+def test_replayed_passes_learn_what_plain_ones_do(request, monkeypatch, model, data):
+    """A batch of 7 is passed as 4 and 3, so two graphs add to the same gradients. `untrimmed` has two persons."""
+    replays, replay = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(id(graph)) or replay(graph))
+    gentle = {"epochs": 2, "batch": 7, "optimiser": "sgd", "lr": 1e-5, "mixed_precision": False}
+    plan = plan_for(request.getfixturevalue(data), model, tiny_overrides(model) | gentle)
+    plain = weights_learnt(plan, replayed=False)
+    assert not replays
+    for ours, expected in zip(weights_learnt(plan, replayed=True), plain):
+        assert (ours - expected).norm() <= 0.02 * expected.norm()
+    assert len(set(replays)) >= 2
+
+
+@pytest.mark.parametrize(("model", "changes"), [("i3d", {"backbone": "inception"}), ("agcn", {})])
+def test_the_forms_of_a_gpu_give_a_cpus_outputs_gradients_and_statistics(sample, model, changes):
+    plan, results = plan_for(sample, model, tiny_overrides(model) | {"dropout": 0} | changes), []
+    network = checkpoints.build_network(plan.config, plan.recipe).double()
+    inputs = loader.example_inputs(plan.config.shapes, plan.recipe, batch=3).values()
+    for device in map(torch.device, ("cpu", "cuda")):
+        own = to_device(copy.deepcopy(network), device)
+        output = own(*(each.to(device, torch.float64 if each.is_floating_point() else None) for each in inputs))
+        output.sin().sum().backward()
+        results.append([output, *own.buffers(), *(parameter.grad for parameter in own.parameters())])
+    torch.testing.assert_close(*results, check_device=False, atol=1e-6, rtol=1e-6)
+
+
+def test_a_pass_that_leaves_little_memory_is_not_recorded(sample, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda *_: (1 << 10, 1 << 34))
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", None)
+    assert "accuracy" in sample.train("stgcn", "--device", "cuda", "--set", "batch=4").stdout
 
 
 def test_two_person_data_trains_in_mixed_precision(untrimmed):
@@ -64,6 +131,21 @@ def test_loader_threads_stand_in_for_processes_in_a_small_shared_memory(sample, 
 
 def test_segments_trains(untrimmed):
     assert "mAP" in untrimmed.train("segments", "--device", "cuda").stdout
+
+
+def test_segments_on_features_are_predicted_as_they_were_scored(filmed, encoder):
+    where = [*filmed.where, "--split", "given", "--run", "run", "--device", "cuda"]
+    train("segments", *where, "--embeddings", "siglip2", "--recipe", "small", "--epochs", 40)
+    files = [filmed.folder / "r0.mp4", "--boxes", filmed.folder / "boxes", "--encoder", encoder]
+    found = json.loads(train("predict", "run", *files, "--device", "cuda", "--min-confidence", 0, "--json").stdout)
+    stored = parse_events(Path("run/predictions.csv").read_text())
+    best = [
+        sorted(
+            [start_s, end_s, confidence] for _, start_s, end_s, _, confidence in sorted(each, key=lambda e: -e[-1])[:4]
+        )
+        for each in ([Event(**event) for event in found], stored)
+    ]
+    np.testing.assert_allclose(*best, atol=0.05)
 
 
 def test_a_compiled_model_learns(sample):

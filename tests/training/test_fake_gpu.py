@@ -5,10 +5,10 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 import torch
-from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
-from smarthome.models.graph import mean_over_persons
+from smarthome.models.graph import mean_over_persons, persons_counted
 from smarthome.models.lstm import SkeletonLSTM
 from smarthome.preprocess.embeddings import towers
 from smarthome.preprocess.embeddings.files import find_encoder
@@ -104,9 +104,8 @@ def test_the_models_read_every_modality_between_them():
     assert {name for model, _ in CASES for name in MODELS[model].modalities} == set(MODALITY_NAMES)
 
 
-def test_leaving_out_absent_persons_stays_on_the_device(fake_gpu, monkeypatch):
-    monkeypatch.setattr(FakeTensor, "any", lambda _: True, raising=False)
-    with fake_gpu():
+def test_leaving_out_absent_persons_stays_on_the_device(fake_gpu):
+    with fake_gpu(), persons_counted(5):
         bodies, present = torch.ones(4, 2, 3).to(GPU), torch.ones(4, 2, dtype=torch.bool).to(GPU)
         assert mean_over_persons(torch.sin, bodies, present, training=True).device == GPU
 

@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -22,6 +23,7 @@ from smarthome.training.zoo.recipes import Recipe
 
 from .execution import Execution, to_device
 from .optimizers import WeightAverage, learning_rate, make_optimizer, restore_optimizer
+from .replay import Replay
 
 
 class DivergedError(SmarthomeError):
@@ -30,6 +32,7 @@ class DivergedError(SmarthomeError):
 
 class Task(Protocol):
     validation_metric: str  # the validation figure that picks the epoch
+    can_be_replayed: bool  # whether its targets are tensors, and its network and loss never read a value
 
     def __len__(self) -> int:
         """Training samples in an epoch."""
@@ -65,10 +68,11 @@ class Trainer:
         self.average = WeightAverage(network) if recipe.average_weights else None
         self.precision = quickest_type(cluster.device) if recipe.mixed_precision else torch.float32
         self.scaler = torch.amp.GradScaler(cluster.device.type, enabled=self.precision == torch.float16)
+        is_alone_on_gpu = cluster.device.type == "cuda" and cluster.size == 1
+        self.replay = Replay() if is_alone_on_gpu and task.can_be_replayed and not execution.compile else None
         self.history: list[dict[str, float]] = []
         self.best: dict[str, Tensor] = {}
         self.best_epoch = 0
-        torch.backends.cudnn.benchmark = True
 
     @property
     def evaluated(self) -> nn.Module:
@@ -126,6 +130,7 @@ class Trainer:
         batches = self.task.batches([request for requests in by_step for request in requests])
         losses = [past.get("val_loss", past["loss"]) for past in self.history]
         total, waited_s, steps = torch.zeros((), device=self.cluster.device), 0.0, self.epochs * len(by_step)
+        backward: Callable[..., Tensor] = partial(self.replay, self._backward) if self.replay else self._backward
         for step, requests in enumerate(by_step, epoch * len(by_step)):
             for group in self.optimizer.param_groups:
                 group["lr"] = learning_rate(self.recipe, step, steps, losses)
@@ -133,13 +138,14 @@ class Trainer:
                 started = time.perf_counter()
                 inputs, target = next(batches)
                 waited_s += time.perf_counter() - started
-                total += self._backward(inputs, target, synchronise=remaining == 0)
+                with self.parallel.no_sync() if self.parallel and remaining else nullcontext():
+                    total += backward(target, *inputs)
             if self.recipe.clip_norm:
                 self.scaler.unscale_(self.optimizer)
                 nn.utils.clip_grad_norm_(self.network.parameters(), self.recipe.clip_norm)
             self.scaler.step(self.optimizer)
             self.scaler.update()
-            self.optimizer.zero_grad()
+            self.optimizer.zero_grad(set_to_none=not self.replay)
             if self.average:
                 self.average.update(step, steps)
             on_step()
@@ -166,11 +172,10 @@ class Trainer:
     def _autocast(self) -> torch.autocast:
         return autocast(self.cluster.device, self.precision)
 
-    def _backward(self, inputs: Inputs, target: Any, synchronise: bool) -> Tensor:
-        with self.parallel.no_sync() if self.parallel and not synchronise else nullcontext():
-            with self._autocast():
-                output = self.forward(*inputs)
-            loss = self.task.loss(output, target).sum()
-            # DDP averages over processes, whose shares of the batch need not be equal.
-            self.scaler.scale(loss * self.cluster.size / self.batch).backward()
+    def _backward(self, target: Any, *inputs: Tensor) -> Tensor:
+        with self._autocast():
+            output = self.forward(*inputs)
+        loss = self.task.loss(output, target).sum()
+        # DDP averages over processes, whose shares of the batch need not be equal.
+        self.scaler.scale(loss * self.cluster.size / self.batch).backward()
         return loss.detach()

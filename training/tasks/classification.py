@@ -29,6 +29,7 @@ class Classification:
 
     def __init__(self, split: Split, config: RunConfig, recipe: ClassifierRecipe, execution: Execution) -> None:
         self.split, self.config, self.recipe, self.execution = split, config, recipe, execution
+        self.can_be_replayed = not config.spec.takes_user_code
         # Nothing can be learnt from a clip that lacks every input, such as a skeleton that shows nobody.
         train = [clip for clip in split.parts["train"] if len(split.lacking(clip)) < len(split.sets)]
         if split.parts["train"] and not train:

@@ -73,6 +73,7 @@ def score_part(split: Split, part: str, found: list[Event], truth: dict[str, lis
 class Segmentation:
     validation_metric = "map_at_0.5"
     output_names = ("proposals", "scores")
+    can_be_replayed = False
 
     def __init__(self, split: Split, config: RunConfig, recipe: Recipe, execution: Execution) -> None:
         self.split, self.classes, self.recipe, self.cluster = split, config.classes, recipe, execution.cluster

@@ -1,0 +1,76 @@
+"""A forward and backward pass as one CUDA graph. A GPU otherwise waits for Python to launch each small kernel."""
+
+import gc
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from smarthome.models.graph import persons_counted
+
+_WARM_UP = 2  # plain passes before a recording: the first sets the libraries up, and the second shows the memory needed
+_SPARE_MEMORY = 4  # times a pass's own. A graph keeps its memory, which validation can then not use
+
+
+@dataclass(frozen=True)
+class _Recording:
+    graph: torch.cuda.CUDAGraph
+    tensors: list[Tensor]  # where it reads its arguments
+    result: Tensor
+
+
+class Replay:
+    """Calls `work`, whose kernels must depend only on its arguments' shapes and on how many persons are present.
+
+    A graph adds to the gradients that existed when it was recorded, so they must be zeroed in place, never dropped.
+    """
+
+    def __init__(self) -> None:
+        self._stream, self._pool = torch.cuda.Stream(), torch.cuda.graph_pool_handle()
+        self._passes, self._recordings = Counter[Hashable](), dict[Hashable, _Recording]()
+
+    def __call__(self, work: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
+        """The next call may overwrite the result."""
+        persons = _persons_in(tensors)
+        kind = (persons, *(tensor.shape for tensor in tensors))
+        if recording := self._recordings.get(kind):
+            torch._foreach_copy_(recording.tensors, tensors)
+            recording.graph.replay()
+            return recording.result
+        self._passes[kind] += 1
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        with persons_counted(persons):
+            result = self._plainly(work, tensors)
+            if self._passes[kind] == _WARM_UP and _has_room_for(torch.cuda.max_memory_allocated() - before):
+                self._recordings[kind] = self._record(work, [tensor.clone() for tensor in tensors])
+        return result
+
+    def _plainly(self, work: Callable[..., Tensor], tensors: Sequence[Tensor]) -> Tensor:
+        """On the stream that records, as cuBLAS and cuDNN set themselves up for each stream."""
+        usual = torch.cuda.current_stream()
+        self._stream.wait_stream(usual)
+        with torch.cuda.stream(self._stream):
+            result = work(*tensors)
+        usual.wait_stream(self._stream)
+        return result
+
+    def _record(self, work: Callable[..., Tensor], tensors: list[Tensor]) -> _Recording:
+        """Nothing runs. Only this thread is restricted meanwhile, so the loader's can go on pinning memory."""
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
+            return _Recording(graph, tensors, work(*tensors))
+
+
+def _persons_in(tensors: Sequence[Tensor]) -> int | None:
+    """None unless clips can hold several. `present` is the only input of booleans."""
+    present = next((tensor for tensor in tensors if tensor.dtype == torch.bool), None)
+    return None if present is None or present.shape[1] == 1 else int(present.sum())
+
+
+def _has_room_for(pass_bytes: int) -> bool:
+    gc.collect()  # a former run's graph that was freed during a recording would spoil it
+    torch.cuda.empty_cache()
+    return _SPARE_MEMORY * pass_bytes < torch.cuda.mem_get_info()[0]
