@@ -37,10 +37,11 @@ def commands(bench: Bench, videos: list[Path], copies: int, pose_weights: Path |
 
 
 def on_gpu(bench: Bench, videos: list[Path], copies: int) -> None:
-    """Generated weights find people at random, so other frames are examined than with real ones."""
-    write_weights(bench.work)
+    """These weights find nobody, which spares the baseline its masks. Movement alone then chooses our keyframes."""
+    write_weights(bench.work, finds_people=False)
     weights = bench.work / "maskrcnn.pth"
-    every_frame_s = bench.plain("mask_rcnn", [weights, *videos])
+    few = copies // 16  # enough that start-up is no more of the baseline's time than of ours
+    every_frame_s = bench.plain("mask_rcnn", [weights, *videos * few]) / few
     listed = bench.copies(videos, copies)[0]
     _keyframes(bench, "maskrcnn", ["--weights", weights, "--device", "cuda"], listed, copies, every_frame_s)
 
@@ -71,22 +72,19 @@ def networks(bench: Bench, videos: list[Path]) -> None:
 
     transformers.logging.set_verbosity_error()
     torch.set_num_threads(1)
-    torch.manual_seed(0)
     image = next(read_frames(Source(videos[0]))).rgb().copy()
     pixels = torch.from_numpy(image).permute(2, 0, 1) / 255
     detr = transformers.DetrForObjectDetection.from_pretrained("facebook/detr-resnet-50").eval()
+    write_weights(bench.work, finds_people=False)
     mask_rcnn = detection.maskrcnn_resnet50_fpn(weights=None, weights_backbone=None).eval()
-    for name, weight in mask_rcnn.state_dict().items():
-        if name.endswith("bn3.weight"):
-            weight.mul_(0.1)  # or random features overflow, and leave no proposals to work on
-    torch.save(mask_rcnn.state_dict(), bench.work / "generated.pth")
+    mask_rcnn.load_state_dict(torch.load(bench.work / "maskrcnn.pth"))
 
     for title, backend, resources, plain in (
         ("DETR", DETR, Resources(device="cpu"), lambda: detr(pixel_values=pixels[None])),
         (
             "Mask R-CNN, with generated weights",
             MASK_RCNN,
-            Resources(weights=bench.work / "generated.pth", device="cpu"),
+            Resources(weights=bench.work / "maskrcnn.pth", device="cpu"),
             lambda: mask_rcnn([pixels]),
         ),
     ):

@@ -31,7 +31,7 @@ def write_encoder(folder: Path, family: str = "siglip", seed: int = 0) -> Path:
     return folder
 
 
-def write_weights(folder: str | Path) -> None:
+def write_weights(folder: str | Path, finds_people: bool = True) -> None:
     """Random weights in the files that --weights and --init take."""
     import torch
     from torchvision.models import detection
@@ -43,6 +43,6 @@ def write_weights(folder: str | Path) -> None:
     for key in state:
         if key.endswith("bn3.weight"):
             state[key] *= 0.1  # or the activations would outgrow half precision
-    state["roi_heads.box_predictor.cls_score.bias"][_PERSON] += 6  # so that it finds people
+    state["roi_heads.box_predictor.cls_score.bias"][_PERSON] += 6 * finds_people
     torch.save(state, Path(folder, "maskrcnn.pth"))
     torch.save(Inception3D().state_dict(), Path(folder, "i3d.pt"))

@@ -4,6 +4,7 @@ import gc
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -28,7 +29,7 @@ class Replay:
     """
 
     def __init__(self) -> None:
-        self._stream, self._pool = torch.cuda.Stream(), torch.cuda.graph_pool_handle()
+        self._stream, self._pool = _stream_of(torch.cuda.current_device()), torch.cuda.graph_pool_handle()
         self._passes, self._recordings = Counter[Hashable](), dict[Hashable, _Recording]()
 
     def __call__(self, work: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
@@ -62,6 +63,12 @@ class Replay:
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
             return _Recording(graph, tensors, work(*tensors))
+
+
+@cache
+def _stream_of(device: int) -> torch.cuda.Stream:
+    """One for all the folds or trials of a process, as cuBLAS keeps a workspace for each stream."""
+    return torch.cuda.Stream(device)
 
 
 def _persons_in(tensors: Sequence[Tensor]) -> int | None:
