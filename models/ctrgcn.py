@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from .graph import Body, JointNorm, mean_over_persons, velocity, within_unit_cube
+from .graph import Body, JointNorm, Pointwise, mean_over_persons, velocity, within_unit_cube
 from .stgcn import shortcut
 
 Stream = Literal["joint", "bone", "joint_motion", "bone_motion"]
@@ -61,7 +61,7 @@ class _MultiScale(nn.Module):
                 reduced(dilated(1)),
                 reduced(dilated(2)),
                 reduced(nn.MaxPool2d(kernel_size=(3, 1), stride=(stride, 1), padding=(1, 0))),
-                nn.Sequential(nn.Conv2d(width, quarter, kernel_size=1, stride=(stride, 1)), nn.BatchNorm2d(quarter)),
+                nn.Sequential(Pointwise(width, quarter, stride, bias=True), nn.BatchNorm2d(quarter)),
             ]
         )
 

@@ -113,6 +113,18 @@ def within_unit_cube(points: Tensor) -> Tensor:
     return (2 * points - low - high) / (high - low + 1e-3)
 
 
+class Pointwise(torch.nn.Conv2d):
+    """A 1 x 1 convolution of every `stride`th frame."""
+
+    def __init__(self, inputs: int, outputs: int, stride: int, bias: bool) -> None:
+        super().__init__(inputs, outputs, kernel_size=1, stride=(stride, 1), bias=bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.in_channels >= 16:  # with fewer, a CPU's strided gradient overruns a buffer of oneDNN's
+            return super().forward(x)
+        return torch.nn.functional.conv2d(x[:, :, :: self.stride[0]], self.weight, self.bias)
+
+
 class JointNorm(torch.nn.Module):
     """Standardises each feature of each node: (n, frames, nodes, features) to (n, features, frames, nodes)."""
 

@@ -5,14 +5,13 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
-from .graph import Body, JointNorm, channels_first, channels_last, mean_over_persons
+from .graph import Body, JointNorm, Pointwise, channels_first, channels_last, mean_over_persons
 
 
 def shortcut(inputs: int, outputs: int, stride: int = 1) -> nn.Module:
     if inputs == outputs and stride == 1:
         return nn.Identity()
-    conv = nn.Conv2d(inputs, outputs, kernel_size=1, stride=(stride, 1), bias=False)
-    return nn.Sequential(conv, nn.BatchNorm2d(outputs))
+    return nn.Sequential(Pointwise(inputs, outputs, stride, bias=False), nn.BatchNorm2d(outputs))
 
 
 class _GraphConvolution(nn.Module):
