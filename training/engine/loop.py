@@ -69,7 +69,8 @@ class Trainer:
         self.precision = quickest_type(cluster.device) if recipe.mixed_precision else torch.float32
         self.scaler = torch.amp.GradScaler(cluster.device.type, enabled=self.precision == torch.float16)
         is_alone_on_gpu = cluster.device.type == "cuda" and cluster.size == 1
-        self.replay = Replay() if is_alone_on_gpu and task.can_be_replayed else None
+        # The compiler may set to work again at any call, which a recording does not allow.
+        self.replay = Replay() if is_alone_on_gpu and task.can_be_replayed and not execution.compile else None
         self.history: list[dict[str, float]] = []
         self.best: dict[str, Tensor] = {}
         self.best_epoch = 0
