@@ -28,7 +28,7 @@ demo: $(INSTALLED) ## The three commands, on a synthetic sample
 	$(TRAIN_CMD) sta --split cs --recipe small --init random --set size=48 --run demo/run --overwrite $(DEMO)
 	@echo "The data is synthetic, so these figures say nothing about real homes. See demo/run/report.html"
 
-test: $(INSTALLED) ## The tests; those that need real data, a network or a GPU skip without them
+test: $(INSTALLED) ## The tests, on the CPU; those that need real data or a network skip without them
 	$(PYTEST) -q --numprocesses auto --maxprocesses 4 --dist loadfile
 
 test-gpu: $(INSTALLED) ## The tests that need CUDA

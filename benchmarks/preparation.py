@@ -112,7 +112,7 @@ def main(parts: tuple[str, ...], videos: Path | None, repeats: int, pose_weights
             "skeletons": lambda: skeletons(bench, 1600),
             "crops": lambda: crops(bench, files, 20),
             "read": lambda: read(bench, files),
-            "detect": lambda: detection.commands(bench, files, 8, pose_weights),
+            "detect": lambda: detection.commands(bench, files, 16, pose_weights),
             "gpu": lambda: detection.on_gpu(bench, files, 64),
             "networks": lambda: detection.networks(bench, files),
             "embed": lambda: embedding.encoders(bench, files),
