@@ -33,7 +33,8 @@ class Cost:
 def measure(*commands: Sequence[object], memory: bool = False) -> Cost:
     """Run the commands side by side, start-up included. Watching memory takes a little time itself."""
     started, peak = time.perf_counter(), 0
-    quiet = os.environ | {"TQDM_DISABLE": "1"}
+    # Bytecode is kept, as in any install, or each start would compile our source but none of the baseline's libraries.
+    quiet = os.environ | {"TQDM_DISABLE": "1", "PYTHONDONTWRITEBYTECODE": ""}
     running = [psutil.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, env=quiet) for command in commands]
     while memory and any(process.poll() is None for process in running):
         with suppress(psutil.NoSuchProcess):
