@@ -30,7 +30,7 @@ def test_the_halving_convolution_is_that_with_same_padding(size):
     torch.testing.assert_close(*(torch.autograd.grad(result.sin().sum(), inputs) for result in results))
 
 
-@pytest.mark.parametrize("kind", [Inception3D, partial(_AdaptiveConvolution, 3, 8, torch.rand(3, 9, 9))])
+@pytest.mark.parametrize("kind", [Inception3D, partial(_AdaptiveConvolution, 3, 8, torch.eye(9).repeat(3, 1, 1))])
 def test_a_network_gives_the_same_in_the_forms_of_a_gpu(monkeypatch, kind):
     torch.manual_seed(0)
     network, results = kind().double(), []

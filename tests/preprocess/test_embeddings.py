@@ -189,6 +189,13 @@ def test_the_clips_of_waiting_threads_share_one_batch_and_each_gets_its_own_rows
     assert len(threads) == 1
 
 
+def test_clips_that_are_encoded_together_each_get_their_own_features(encoder):
+    tower = towers.VisionTower(files.find_encoder(encoder), torch.device("cpu"))
+    clips = [np.random.default_rng(count).integers(0, 255, (count, 32, 32, 3), np.uint8) for count in (3, 1, 9)]
+    for features, clip in zip(tower.of_each(clips), clips, strict=True):
+        np.testing.assert_allclose(features, tower(clip), atol=1e-4)
+
+
 def test_it_needs_neither_the_videos_nor_later_the_crops_and_workers_change_nothing(encoder):
     dataset = cropped_clips("abc")
     for path in Path().glob("*.mp4"):

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 import torch
-from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from smarthome.models.graph import mean_over_persons, persons_counted
@@ -104,8 +104,10 @@ def test_the_models_read_every_modality_between_them():
     assert {name for model, _ in CASES for name in MODELS[model].modalities} == set(MODALITY_NAMES)
 
 
-def test_leaving_out_absent_persons_stays_on_the_device(fake_gpu):
-    with fake_gpu(), persons_counted(5):
+@pytest.mark.parametrize("count", [None, 5])
+def test_leaving_out_absent_persons_stays_on_the_device(fake_gpu, monkeypatch, count):
+    monkeypatch.setattr(FakeTensor, "nonzero", lambda there: there.new_zeros(5, 1, dtype=torch.long), raising=False)
+    with fake_gpu(), persons_counted(count):
         bodies, present = torch.ones(4, 2, 3).to(GPU), torch.ones(4, 2, dtype=torch.bool).to(GPU)
         assert mean_over_persons(torch.sin, bodies, present, training=True).device == GPU
 
