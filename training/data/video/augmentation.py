@@ -33,7 +33,7 @@ class Changes:
     def drawn(cls, recipe: VideoInput, stored_side: int, drawn: np.ndarray) -> Self:
         side = (stored_side * (1 - recipe.zoom * drawn[:, draws.ZOOM])).round().clip(1)
         left, top = ((stored_side - side) * drawn[:, draws.PAN].T).round().astype(int)
-        contrast, brightness = recipe.colour_jitter * (2 * drawn[:, draws.COLOUR].T.astype(float) - 1)
+        contrast, brightness = (recipe.colour_jitter * (2 * drawn[:, draws.COLOUR].T - 1)).astype(float)
         return cls(
             left=left,
             top=top,
