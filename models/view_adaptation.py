@@ -83,8 +83,8 @@ class ViewAdaptation(nn.Module):
     def over_heights(self, classify: Callable[[Tensor], Tensor], joints: Tensor, present: Tensor) -> Tensor:
         """Returns the logits that `classify` gives for the adapted view.
 
-        Training draws a height for each clip, and testing takes the clip as its camera saw it. With
-        `tell_height`, testing averages the probabilities over the heights reached instead.
+        Training draws a height for each clip, and testing averages the probabilities over the heights reached.
+        Without `tell_height`, testing takes the clip only as its camera saw it.
         """
         if self.training:
             drawn = (torch.rand_like(joints[:, 0, 0, 0, 0]) * self.reached.sum()).long()

@@ -1,4 +1,4 @@
-"""DV-MHNet under cameras that it has not seen, and the networks of runs that were stored before it coped with them."""
+"""DV-MHNet under cameras that it has not seen, and the networks of runs that an earlier release stored."""
 
 import zlib
 from dataclasses import asdict
@@ -38,24 +38,27 @@ def two_clips():
     return joints, torch.ones(joints.shape[:-1]), torch.ones(2, 1, dtype=torch.bool)
 
 
-@pytest.mark.parametrize("name", RECIPES)
-def test_the_view_module_cannot_tell_a_raised_view_from_a_high_camera(name):
-    view, (joints, _, present) = small_network(name).view, two_clips()
+def test_a_view_module_that_is_not_told_the_height_cannot_tell_a_raised_view_from_a_high_camera():
+    view, (joints, _, present) = small_network("small", tell_height=False).view, two_clips()
     height = torch.full((2,), np.radians(30))
     from_above = view.viewpoint(joints, present, height)[0]
     torch.testing.assert_close(view(joints, present, height), view(from_above, present, torch.zeros(2)))
 
 
 @pytest.mark.parametrize("name", RECIPES)
-def test_training_reaches_60_degrees_and_testing_raises_no_camera_further(name):
-    network, heights = small_network(name), []
+@pytest.mark.parametrize(
+    ("changes", "trained", "tested"),
+    [({}, [0, 10, 20, 30], [0, 10, 20, 30]), ({"max_height": 60, "tell_height": False}, [*range(0, 61, 10)], [0])],
+)
+def test_the_heights_that_training_and_testing_see(name, changes, trained, tested):
+    network, heights = small_network(name, **changes), []
     network.view.register_forward_pre_hook(lambda _, arguments: heights.append(arguments[2].rad2deg().round()))
     network(*two_clips())
-    assert [each.tolist() for each in heights] == [[0, 0]]
+    assert [each.tolist() for each in heights] == [[height, height] for height in tested]
 
     torch.manual_seed(0)
     network.train()(*(tensor.repeat_interleave(40, 0) for tensor in two_clips()))
-    assert heights[-1].unique().tolist() == [0, 10, 20, 30, 40, 50, 60]
+    assert heights[-1].unique().tolist() == trained
 
 
 def test_directions_along_the_bodys_axes_are_the_same_from_every_camera():
@@ -92,8 +95,8 @@ def test_the_encoder_is_given_the_same_geometry_in_mixed_precision():
     for is_mixed in (False, True):
         with torch.autocast("cpu", torch.bfloat16, enabled=is_mixed):
             network(*two_clips())
-    assert len(given) == 2
-    torch.testing.assert_close(*given)
+    assert len(given) == 2 * len(network.view.heights)
+    torch.testing.assert_close(given[: len(given) // 2], given[len(given) // 2 :])
 
 
 @pytest.mark.parametrize(

@@ -100,10 +100,9 @@ VA_LSTM = ModelSpec(
     pictures=lambda recipe: ("views",),
 )
 
-_DV_MHNET_FIELDS: dict[str, Any] = {"max_height": 60, "tell_height": False}
 # These are the recipes of `stgcn`, so that the two models differ only in the view module and the distance vectors.
-_DV_MHNET_DEFAULT = DvMhnetRecipe.based_on(GRAPH_DEFAULT, **_DV_MHNET_FIELDS)
-_DV_MHNET_SMALL = DvMhnetRecipe.based_on(GRAPH_SMALL, **_DV_MHNET_FIELDS, view_hidden=48)
+_DV_MHNET_DEFAULT = DvMhnetRecipe.based_on(GRAPH_DEFAULT)
+_DV_MHNET_SMALL = DvMhnetRecipe.based_on(GRAPH_SMALL, view_hidden=48)
 _DV_MHNET_PAPER = DvMhnetRecipe(
     epochs=80,
     batch=64,
@@ -119,7 +118,6 @@ _DV_MHNET_PAPER = DvMhnetRecipe(
     tilt=90.0,
     dropout=0.5,
     drop_joints=("hand_tip", "thumb"),
-    **_DV_MHNET_FIELDS,
     pretrain_view=True,
 )
 _VIEW_BRANCH = Branch(
