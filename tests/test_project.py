@@ -27,6 +27,17 @@ sys.exit("torch" in sys.modules)
     assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0
 
 
+def test_skeleton_files_are_prepared_without_the_video_libraries(sample):
+    script = f"""
+import sys
+from smarthome.cli import prep
+prep.main(["skeletons", "--overwrite", "--data", {str(sample.data)!r}, "--jobs", "1"], standalone_mode=False)
+sys.exit(" ".join({{"av", "cv2"}} & set(sys.modules)) or None)
+"""
+    finished = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert finished.returncode == 0, finished.stderr
+
+
 def test_the_model_hub_is_told_to_report_no_usage():
     script = """
 from smarthome.cli import prep

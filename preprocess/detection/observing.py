@@ -9,7 +9,8 @@ import numpy as np
 
 from smarthome.preprocess.io.sources import Source
 from smarthome.preprocess.people.motion import blobs_in, frame_difference
-from smarthome.preprocess.people.observer import LostPeople, Observation, Observer, ObserverSettings
+from smarthome.preprocess.people.observer import Observation, Observer, ObserverSettings
+from smarthome.preprocess.people.schema import LostPeople
 from smarthome.preprocess.video.decoding import BufferedVideo, Frame
 
 from .linking import score_threshold

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from smarthome.preprocess.people import People
-from smarthome.preprocess.people.observer import LostPeople
+from smarthome.preprocess.people.schema import LostPeople
 from smarthome.preprocess.timing import WHOLE, Span, frames_in, from_zero
 
 CERTAIN = 0.9  # a score that clutter seldom gets

@@ -15,7 +15,7 @@ from .distances import BoxDistance
 from .motion import HAND_PIXELS, MotionGate, blobs_in, changed_pixels, is_dark, without_gaps, without_specks
 from .poses import Hints
 from .presence import Presence
-from .schema import People
+from .schema import LostPeople, People
 from .tracker import Tracker, TrackerSettings
 
 Finder = Callable[[Frame, Hints], People]  # such as PoseFollower.update
@@ -37,14 +37,6 @@ class ObserverSettings:
     motion_pixels: int = HAND_PIXELS  # of a thumbnail: a smaller change is no motion
     settling_s: float = 2.0  # without motion, after which it is still; a lost body has come to rest by then
     longest_rest_s: float = 60.0  # of the finder in a still picture, so that the room is learnt in today's light
-
-
-class LostPeople(NamedTuple):
-    """Holds the places in which the detector once found somebody, and which have not been vacated."""
-
-    boxes: np.ndarray  # int32 (places, 4)
-    is_person: np.ndarray  # otherwise it is probably clutter, or is hidden behind someone who is seen
-    track_ids: np.ndarray | None = None  # stored detections have none
 
 
 class Observation(NamedTuple):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -78,3 +78,11 @@ class People:
     def from_state(cls, state: dict[str, list[Any]]) -> "People":
         arrays = {name: np.array(values, int if name == "track_ids" else float) for name, values in state.items()}
         return cls(**arrays) if arrays else cls.from_rows()
+
+
+class LostPeople(NamedTuple):
+    """Holds the places in which the detector once found somebody, and which have not been vacated."""
+
+    boxes: np.ndarray  # int32 (places, 4)
+    is_person: np.ndarray  # otherwise it is probably clutter, or is hidden behind someone who is seen
+    track_ids: np.ndarray | None = None  # stored detections have none
