@@ -38,8 +38,9 @@ def two_clips():
     return joints, torch.ones(joints.shape[:-1]), torch.ones(2, 1, dtype=torch.bool)
 
 
-def test_a_view_module_that_is_not_told_the_height_cannot_tell_a_raised_view_from_a_high_camera():
-    view, (joints, _, present) = small_network("small", tell_height=False).view, two_clips()
+@pytest.mark.parametrize("name", RECIPES)
+def test_a_view_module_that_is_not_told_the_height_cannot_tell_a_raised_view_from_a_high_camera(name):
+    view, (joints, _, present) = small_network(name, tell_height=False).view, two_clips()
     height = torch.full((2,), np.radians(30))
     from_above = view.viewpoint(joints, present, height)[0]
     torch.testing.assert_close(view(joints, present, height), view(from_above, present, torch.zeros(2)))
