@@ -40,6 +40,9 @@ class _AnyClips(SimpleNamespace):
     def __len__(self) -> int:
         return 1 << 20
 
+    def attach(self, network: nn.Module) -> None:
+        """It needs nothing of the network."""
+
 
 def our_step(network: nn.Module, recipe: Recipe, labels: Tensor, inputs: list[Tensor], compiled: bool) -> Step:
     trainer = Trainer(network, _AnyClips(), recipe, Execution(Cluster(labels.device)), seed=0)
