@@ -26,15 +26,15 @@ class MotionGate:
     picture: np.ndarray
     time_s: float = 0.0  # when the picture was taken
 
-    def opens_for(self, now: np.ndarray, people: Iterable[np.ndarray] = (), least_pixels: int = HAND_PIXELS) -> bool:
-        """Returns whether this much has moved, however slightly. People in these boxes may fidget."""
+    def opens_for(self, now: np.ndarray, people: Iterable[np.ndarray] = ()) -> bool:
+        """Returns whether as much as a hand has moved, however slightly. People in these boxes may fidget."""
         difference = now - relit(self.picture, now)[0].clip(0, 255)
         moved = np.abs(cv2.blur(difference, _SQUARE.shape)) > _SLIGHT_LEVELS
-        if np.count_nonzero(moved) < least_pixels:
+        if np.count_nonzero(moved) < HAND_PIXELS:
             return False
         if any(share_of(mask_of([box], now.shape), moved) > _FIDGET_SHARE for box in people):
             return True
-        return bool(np.count_nonzero(moved & ~mask_of(people, now.shape)) >= least_pixels)
+        return bool(np.count_nonzero(moved & ~mask_of(people, now.shape)) >= HAND_PIXELS)
 
     def opens_for_body(self, now: np.ndarray, body: np.ndarray) -> bool:
         return share_of(body, changed_pixels(self.picture, now)) > _MOVED_SHARE

@@ -12,13 +12,14 @@ from smarthome.preprocess.video.frames import Frame
 from . import boxes, saving
 from .background import BackgroundModel
 from .distances import BoxDistance
-from .motion import HAND_PIXELS, MotionGate, blobs_in, changed_pixels, is_dark, without_gaps, without_specks
+from .motion import MotionGate, blobs_in, changed_pixels, is_dark, without_gaps, without_specks
 from .poses import Hints
 from .presence import Presence
 from .schema import LostPeople, People
 from .tracker import Tracker, TrackerSettings
 
 Finder = Callable[[Frame, Hints], People]  # such as PoseFollower.update
+_SETTLING_S = 2.0  # without motion, after which a picture is still; a lost body has come to rest by then
 _HINT_EVERY_S = 0.5
 _HINT_LOOKS = 4  # what has changed over this many looks is tried for a person
 _HINT_GAP_PX = 9  # of a thumbnail, between the parts of one moving body
@@ -34,8 +35,6 @@ class ObserverSettings:
     certain_score: float = 0.0  # a box with a lower score is clutter, unless it is new to the room
     stride_s: float = 0.16  # between steps; a falling body is then still near its last box
     still_stride_s: float = 0.45  # the same, once the picture is still
-    motion_pixels: int = HAND_PIXELS  # of a thumbnail: a smaller change is no motion
-    settling_s: float = 2.0  # without motion, after which it is still; a lost body has come to rest by then
     longest_rest_s: float = 60.0  # of the finder in a still picture, so that the room is learnt in today's light
 
 
@@ -90,7 +89,7 @@ class Observer:
         stride_s = settings.still_stride_s if self._is_still(memory) else settings.stride_s
         if is_step := time_s - memory.stepped_s >= stride_s:
             memory.stepped_s, memory.is_dark = time_s, is_dark(frame.thumbnail)
-            if memory.gate.opens_for(frame.thumbnail, least_pixels=settings.motion_pixels):
+            if memory.gate.opens_for(frame.thumbnail):
                 memory.gate = MotionGate(frame.thumbnail, time_s)
             if self._find and (not self._is_still(memory) or time_s - memory.looked_s >= settings.longest_rest_s):
                 found = self._find(frame, self._hints(frame, memory))
@@ -108,7 +107,7 @@ class Observer:
         self._lost = _lost_people(frame, self._memory.presence)
 
     def _is_still(self, memory: _Memory) -> bool:
-        return memory.stepped_s - memory.gate.time_s >= self._settings.settling_s
+        return memory.stepped_s - memory.gate.time_s >= _SETTLING_S
 
     def _begin(self, frame: Frame) -> _Memory:
         """Returns the saved memory, or a new one if there is none of a picture of this size."""

@@ -123,6 +123,8 @@ def test_the_crops_of_real_homes_keep_the_person_also_after_a_fall(real, detecto
     )
     clips = open_shards("shards/own/crops/full")
     assert len(clips) == 6
+    if detector == "blazepose":  # as in release 0.2.0: other keyframes give other crops, which moves a model's scores
+        assert sum(len(c.detections.examined) for c in open_shards("shards/own/detections/blazepose").values()) == 152
     for name, clip in clips.items():
         rects = [
             found[0]["rect"] for found in json.loads((folder / f"boxes/{name}.json").read_text()).values() if found

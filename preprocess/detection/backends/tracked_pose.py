@@ -10,16 +10,17 @@ from smarthome.preprocess.detection.settings import DetectionSettings
 from smarthome.preprocess.io.resources import Resources
 from smarthome.preprocess.io.sources import Source
 from smarthome.preprocess.people import People
-from smarthome.preprocess.people.observer import Observer, ObserverSettings
-from smarthome.preprocess.people.poses import Hints, PoseFollower
+from smarthome.preprocess.people.motion import frame_difference
+from smarthome.preprocess.people.observer import Observation, Observer, ObserverSettings
+from smarthome.preprocess.people.poses import PoseFollower
 from smarthome.preprocess.skeletons.estimation import load_estimator
 from smarthome.preprocess.video.decoding import Frame, in_runs, read_frames
 
 from .base import Backend
 
-# A keyframe follows any movement as large as an arm, and there is one each second anyway.
-_KEYFRAMES = ObserverSettings(still_stride_s=0.16, motion_pixels=100, settling_s=0.1, longest_rest_s=1.0)
-_EVERY_FRAME = ObserverSettings(stride_s=0, still_stride_s=0, longest_rest_s=0)
+_SHORTEST_STRIDE_S = 0.16  # between keyframes; a falling body is then still near its last box
+_LONGEST_STRIDE_S = 1.0
+_MOVED_SHARE = 0.004  # of the picture: about an arm
 
 
 class TrackedPose(Backend):
@@ -36,15 +37,25 @@ class TrackedPose(Backend):
 
     def detect_from(self, video: Source, settings: DetectionSettings, poses: Callable[[Frame], People]) -> Detections:
         """Returns the boxes of each frame's poses. All are scored as certain, as the follower rejects doubtful ones."""
-        found = {}
+        observer, found = Observer(ObserverSettings()), {}
+        keyframe: Frame | None = None
 
-        def find(frame: Frame, _: Hints) -> People:
-            people = poses(frame)
+        def observe(frame: Frame) -> Observation:
+            nonlocal keyframe
+            if keyframe and not settings.every_frame and not _is_next_keyframe(frame, keyframe):
+                return observer.update(frame)
+            keyframe, people = frame, poses(frame)
             found[frame.index] = np.column_stack([people.boxes, CERTAIN + (1 - CERTAIN) * people.scores])
-            return people
+            return observer.update(frame, people)
 
-        observer = Observer(_EVERY_FRAME if settings.every_frame else _KEYFRAMES, find)
-        return record(in_runs(read_frames(video)), observer.update, found)
+        return record(in_runs(read_frames(video)), observe, found)
+
+
+def _is_next_keyframe(frame: Frame, keyframe: Frame) -> bool:
+    waited_s = frame.time_s - keyframe.time_s
+    if waited_s < _SHORTEST_STRIDE_S:
+        return False
+    return waited_s >= _LONGEST_STRIDE_S or frame_difference(keyframe.thumbnail, frame.thumbnail).mean() > _MOVED_SHARE
 
 
 BLAZEPOSE = TrackedPose("blazepose", options=("every_frame",))
