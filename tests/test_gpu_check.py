@@ -1,7 +1,11 @@
 import sys
 from pathlib import Path
 
+import pytest
+
+from benchmarks import gpu_epochs, gpu_steps
 from benchmarks.gpu_check import Check
+from benchmarks.measuring import COLUMN
 from tests.support.helpers import ROOT
 
 
@@ -23,3 +27,13 @@ def test_a_benchmark_prepares_at_once_but_is_timed_only_in_its_turn(monkeypatch,
     step = check.when_ready(check.start("waits", [sys.executable, "-c", script]))
     assert step.process.poll() is None and "clips/s" not in step.log.read_text()
     assert check.finish(step, show="clips/s") and "8.0 clips/s  |   4.00x" in check.table()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("benchmark", "rows"), [(gpu_steps, 4), (gpu_epochs, 5)])
+def test_the_benchmarks_still_fit_the_training_loop(sample, monkeypatch, capsys, benchmark, rows):
+    monkeypatch.setattr("torch.compile", lambda network, **_: network)
+    options = ["--steps", "1"] if benchmark is gpu_steps else ["--shards", str(sample.shards), "--clips", "10"]
+    tiny = [f"--set={change}" for change in ("backbone=tiny", "size=33", "video_frames=2", "batch=2")]
+    benchmark.main(["i3d", "--device", "cpu", *options, *tiny], standalone_mode=False)
+    assert sum(COLUMN in line for line in capsys.readouterr().out.splitlines()) == rows
