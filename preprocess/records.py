@@ -26,7 +26,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         return "default"
 
 
-class Fingerprint(msgspec.Struct, frozen=True):
+# Structs that a set has for each clip form no cycles. Leaving them to reference counts makes a large set open sooner.
+class Fingerprint(msgspec.Struct, frozen=True, gc=False):
     name: str
     size: int
     modified_ns: int
@@ -37,7 +38,7 @@ class Fingerprint(msgspec.Struct, frozen=True):
         return f"{self.size}-{self.crc32:08x}"
 
 
-class ClipInfo(msgspec.Struct, frozen=True, omit_defaults=True):
+class ClipInfo(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     id: str
     label: str
     subject: int | str | None = None
@@ -81,7 +82,7 @@ class DatasetInfo(msgspec.Struct, frozen=True, kw_only=True):
     tiers: dict[str, list[str]] = {}  # the classes of each, where a clip list names tiers
 
 
-class Facts(msgspec.Struct, frozen=True, omit_defaults=True):
+class Facts(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """Holds what preparation found in one clip or recording."""
 
     frames: int
@@ -93,7 +94,7 @@ class Facts(msgspec.Struct, frozen=True, omit_defaults=True):
     hidden_frames: int = 0  # crops with privacy: frames that were hidden whole
 
 
-class Record(msgspec.Struct, frozen=True, omit_defaults=True):
+class Record(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """Describes one source recording in a set: a trimmed clip, or an untrimmed recording with its segments."""
 
     id: str

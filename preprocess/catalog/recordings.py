@@ -23,7 +23,7 @@ _KINDS_BY_SUFFIX = {".csv": "clip list", ".tsv": "clip list", ".toml": "manifest
 SKELETON_SUFFIXES = (".json", ".skeleton", ".txt", ".mat", ".npy")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Recording:
     id: str
     clips: list[ClipInfo]

@@ -16,7 +16,7 @@ from smarthome.preprocess.timing import Span, span_edges
 _TOUCHING_S = 1e-4  # a segment may end where the next one starts
 
 
-@dataclass
+@dataclass(slots=True)
 class Provenance:
     """Says where a clip's frames come from. An empty digest, as of a file with nobody in it, matches nothing."""
 
@@ -39,10 +39,11 @@ def duplicates_in_test(
     """Returns an (other id, test id) pair for each test clip that shares frames with training or validation."""
     learnt, tests = _sides(clips, protocol)
     identical, by_recording = dict[str, str](), defaultdict(list)
+    tested = {key for test in tests for key in provenances[test.id].recording_keys()}
     for clip in learnt:
         for digest in filter(None, provenances[clip.id].clip_digests):
             identical.setdefault(digest, clip.id)
-        for key in provenances[clip.id].recording_keys():
+        for key in tested.intersection(provenances[clip.id].recording_keys()):
             by_recording[key].append(((clip.start_s, clip.end_s), clip.id))
     spans = {key: Spans(found) for key, found in by_recording.items()}
     pairs = []

@@ -19,7 +19,7 @@ from smarthome.preprocess.records import Contents, Header, Record, digest
 from smarthome.preprocess.workspace import Workspace
 
 from .format import FORMAT_VERSION, INDEX, read_index, shard_files, write_index
-from .inventory import is_intact, stored_anywhere, stored_header, take_inventory
+from .inventory import Inventory, is_intact, stored_anywhere, stored_header, take_inventory, with_shards
 from .jobs import Job, batches_of, make_jobs, write_batch
 from .purge import left_over, purge, without_replaced
 from .reader import ShardSet
@@ -235,7 +235,7 @@ class _Update:
         """Writes the index, and wipes the old data of what was stored anew. Clips that left the set stay on disk."""
         before, stored_by_clip = self.before, self.stage.clip_type.stored_by_clip
         is_unchanged = [path.name for path in shard_files(self.folder)] == [shard.name for shard in before.shards]
-        inventory = before if is_unchanged else take_inventory(self.folder)
+        inventory = before if is_unchanged else with_shards(Inventory(self.header, contents), self.folder)
         stored = without_replaced(before, self.header, contents.records)
         unlisted = left_over(inventory, stored, contents, stored_by_clip)
         purge(self.folder, self.header, structs.replace(contents, unlisted=unlisted), inventory.shards, stored_by_clip)

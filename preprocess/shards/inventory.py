@@ -57,12 +57,15 @@ class Inventory:
 
 def take_inventory(folder: Path) -> Inventory:
     """Returns what a set's folder holds. A file that the system cannot read just now is an error, and not damaged."""
-    inventory = Inventory()
     try:
-        if (folder / INDEX).exists():
-            inventory.header, inventory.contents = read_index(folder)
+        inventory = Inventory(*read_index(folder)) if (folder / INDEX).exists() else Inventory()
     except DamagedFileError:
-        inventory.damaged.append(folder / INDEX)
+        inventory = Inventory(damaged=[folder / INDEX])
+    return with_shards(inventory, folder)
+
+
+def with_shards(inventory: Inventory, folder: Path) -> Inventory:
+    """Adds the folder's shards to an inventory that has only its index. The records named there are not held twice."""
     indexed = defaultdict(list)
     for record in (*inventory.contents.records, *inventory.contents.unlisted):
         indexed[record.shard].append(record)

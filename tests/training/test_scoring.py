@@ -44,6 +44,8 @@ def test_for_one_class_it_is_scipys_corrected_wilson_interval(right):
     figures = score(["a"] * 200, ["a"] * right + ["b"] * (200 - right))
     expected = stats.binomtest(right, 200).proportion_ci(method="wilsoncc")
     assert figures["mean_per_class_accuracy_interval"] == pytest.approx(tuple(expected), abs=1.5e-3)
+    uncorrected = stats.binomtest(right, 200).proportion_ci(method="wilson")
+    assert figures["accuracy_interval"] == pytest.approx(tuple(uncorrected), abs=1e-5)
 
 
 def scored(*texts, options=(), status=0):

@@ -1,5 +1,6 @@
 """Computes a classifier's accuracies and their intervals."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from itertools import compress
@@ -14,10 +15,9 @@ _ENOUGH_SUBJECTS = 5
 
 
 def wilson_interval(right: int, count: int) -> tuple[float, float]:
-    from scipy import stats  # it takes most of a second to import
-
-    low, high = stats.binomtest(right, count).proportion_ci(method="wilson")
-    return float(low), float(high)
+    """Returns the 95% interval of a proportion. SciPy's would cost every run a second and 60 MB to import."""
+    centre, reach = right + _Z**2 / 2, _Z * math.sqrt(right * (count - right) / count + _Z**2 / 4)
+    return max(0.0, (centre - reach) / (count + _Z**2)), min(1.0, (centre + reach) / (count + _Z**2))
 
 
 def mean_recall_interval(right: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -68,10 +68,10 @@ def _without_each_subject(labels: Sequence[str], right: np.ndarray, subjects: Se
 
 def interval_over_subjects(value: float, without_each: Sequence[float]) -> tuple[float, float]:
     """Returns the 95% interval of a figure from 0 to 1, by a jackknife: from its values without each subject."""
-    from scipy import stats
+    from scipy.special import stdtrit  # the quantiles of Student's t
 
     others = len(without_each) - 1
-    reach = float(stats.t.ppf(0.975, others) * np.sqrt(others * np.var(without_each)))
+    reach = float(stdtrit(others, 0.975) * np.sqrt(others * np.var(without_each)))
     return max(0.0, value - reach), min(1.0, value + reach)
 
 
