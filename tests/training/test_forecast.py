@@ -71,6 +71,23 @@ def test_the_time_is_that_of_all_the_runs_steps(sample, monkeypatch):
     assert forecast.forecast_one(plan, execution, {"train": 800, "val": 0, "test": 9}).seconds == 7 * 100
 
 
+def test_a_slow_first_scoring_pass_and_one_disturbed_pass_do_not_count(sample, monkeypatch):
+    clock, passes_s = SimpleNamespace(now=0), itertools.chain([50, 1, 30], itertools.repeat(1))
+
+    def score(self, joints, *_):
+        clock.now += len(joints) * next(passes_s)
+
+    monkeypatch.setattr(forecast, "time", SimpleNamespace(perf_counter=lambda: clock.now))
+    monkeypatch.setattr(forecast, "_seconds_per_step", lambda *_: 0)
+    monkeypatch.setattr("smarthome.models.lstm.SkeletonLSTM.forward", score)
+    overrides = tiny_overrides("lstm") | {"epochs": 7}
+    plan = make_plan(RunOptions(model="lstm", split="cs", shards=sample.shards, overrides=overrides))
+    execution = Execution(Cluster(torch.device("cpu")))
+    few, more = ({"train": 60, "val": clips, "test": 0} for clips in (10, 20))
+    first_s, second_s = (forecast.forecast_one(plan, execution, clips).seconds for clips in (few, more))
+    assert second_s - first_s == (7 + 1) * 10 * plan.recipe.test_views
+
+
 @pytest.mark.slow
 def test_a_branch_shows_the_time_left_in_all_and_trains_as_it_does_unwatched(sample, monkeypatch):
     sample.train("dv-mhnet", "--set", "pretrain_view=true", "--run", "quiet")

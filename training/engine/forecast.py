@@ -24,7 +24,7 @@ from .planning.existing_runs import can_be_resumed, is_finished
 from .planning.plan import Plan
 from .planning.planner import fold_plans
 
-_LAPS = 5  # the step's time is their median
+_LAPS = 5  # the time of a step or of a scoring pass is their median
 _LAP_S = 0.5  # a GPU is waited for only after this long, so that its steps overlap as they do in training
 
 
@@ -82,10 +82,10 @@ def _measure(plan: Plan, execution: Execution, clips: Mapping[str, int] | None, 
 
     sample_s = _seconds_per_step(trainer, laps) / trainer.batch
     with full_precision():
-        scoring_s = _seconds_to_score(trainer, inputs, torch.float32) / at_once
+        scoring_s = _seconds_to_score(trainer, inputs, torch.float32, laps) / at_once
     validating_s = scoring_s
     if trainer.precision != torch.float32:
-        validating_s = _seconds_to_score(trainer, inputs, trainer.precision) / at_once
+        validating_s = _seconds_to_score(trainer, inputs, trainer.precision, laps) / at_once
     saving_s, state_bytes = _cost_of_saving(trainer)
 
     samples = task.workload(clips)
@@ -137,14 +137,13 @@ def _seconds_per_step(trainer: Trainer, laps: int) -> float:
 
 
 @torch.inference_mode()
-def _seconds_to_score(trainer: Trainer, inputs: tuple[torch.Tensor, ...], precision: torch.dtype) -> float:
-    device, network = trainer.cluster.device, trainer.network.eval()
+def _seconds_to_score(trainer: Trainer, inputs: tuple[torch.Tensor, ...], precision: torch.dtype, laps: int) -> float:
+    device, network, ends = trainer.cluster.device, trainer.network.eval(), []
     with autocast(device, precision):
-        if device.type == "cuda":  # its first pass is mostly setting up
+        for _ in range(1 + laps):  # the first pass is mostly setting up, also on a CPU
             network(*inputs)
-        started = now(device)
-        network(*inputs)
-    return now(device) - started
+            ends.append(now(device))
+    return float(np.median(np.diff(ends)))
 
 
 def _cost_of_saving(trainer: Trainer) -> tuple[float, int]:
