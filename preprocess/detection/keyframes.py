@@ -9,7 +9,7 @@ import numpy as np
 
 from smarthome.preprocess.people import People, boxes
 from smarthome.preprocess.people.motion import MotionGate, frame_difference, mask_of, without_specks
-from smarthome.preprocess.people.observer import Observer
+from smarthome.preprocess.people.observer import LONGEST_REST_S, Observer
 from smarthome.preprocess.video.decoding import Frame
 
 from .observing import FOR_DETECTORS, record
@@ -80,7 +80,7 @@ class _Search:
             gate, people = MotionGate(look.thumbnail), _on_thumbnail(self._boxes_on(look), look)
             still = 1
             for frame in held[1:]:
-                if frame.time_s - look.time_s > FOR_DETECTORS.longest_rest_s or gate.opens_for(frame.thumbnail, people):
+                if frame.time_s - look.time_s > LONGEST_REST_S or gate.opens_for(frame.thumbnail, people):
                     break
                 still += 1
             self.rested |= {held[key].index: self.found[look.index] for key in _strides(held[:still])}

@@ -19,6 +19,9 @@ from .schema import LostPeople, People
 from .tracker import Tracker, TrackerSettings
 
 Finder = Callable[[Frame, Hints], People]  # such as PoseFollower.update
+STRIDE_S = 0.16  # between steps; a falling body is then still near its last box
+STILL_STRIDE_S = 0.45  # the same, once the picture is still
+LONGEST_REST_S = 60.0  # of the finder in a still picture, so that the room is learnt in today's light
 _SETTLING_S = 2.0  # without motion, after which a picture is still; a lost body has come to rest by then
 _HINT_EVERY_S = 0.5
 _HINT_LOOKS = 4  # what has changed over this many looks is tried for a person
@@ -33,9 +36,6 @@ class ObserverSettings:
     people: int = 1  # the finder is given hints while it sees fewer
     least_score: float = 0.0  # a box with a lower score is passed over
     certain_score: float = 0.0  # a box with a lower score is clutter, unless it is new to the room
-    stride_s: float = 0.16  # between steps; a falling body is then still near its last box
-    still_stride_s: float = 0.45  # the same, once the picture is still
-    longest_rest_s: float = 60.0  # of the finder in a still picture, so that the room is learnt in today's light
 
 
 class Observation(NamedTuple):
@@ -85,13 +85,13 @@ class Observer:
             return Observation(self._seen, self._lost, is_occupied=False, is_still=True, is_dark=True, is_step=True)
         if self._memory is None or self._memory.frame_size != frame.size:
             self._memory = self._begin(frame)
-        memory, settings, time_s = self._memory, self._settings, frame.time_s
-        stride_s = settings.still_stride_s if self._is_still(memory) else settings.stride_s
+        memory, time_s = self._memory, frame.time_s
+        stride_s = STILL_STRIDE_S if self._is_still(memory) else STRIDE_S
         if is_step := time_s - memory.stepped_s >= stride_s:
             memory.stepped_s, memory.is_dark = time_s, is_dark(frame.thumbnail)
             if memory.gate.opens_for(frame.thumbnail):
                 memory.gate = MotionGate(frame.thumbnail, time_s)
-            if self._find and (not self._is_still(memory) or time_s - memory.looked_s >= settings.longest_rest_s):
+            if self._find and (not self._is_still(memory) or time_s - memory.looked_s >= LONGEST_REST_S):
                 found = self._find(frame, self._hints(frame, memory))
                 memory.recent, memory.looked_s = [*memory.recent, frame.thumbnail][-_HINT_LOOKS:], time_s
         if found is not None or (memory.presence.lost and not self._find):

@@ -19,7 +19,7 @@ from smarthome.preprocess.detection.observing import FOR_DETECTORS
 from smarthome.preprocess.detection.schema import Detections
 from smarthome.preprocess.people import People, saving
 from smarthome.preprocess.people.motion import MotionGate
-from smarthome.preprocess.people.observer import Observer
+from smarthome.preprocess.people.observer import STILL_STRIDE_S, Observer
 from smarthome.preprocess.video.frames import Frame, HeldVideo
 
 from .company import Company, Span
@@ -106,7 +106,7 @@ class RunNamer:
         return self._name_until(end_s) if self._held and end_s > self.end_s else []
 
     def _name_until(self, end_s: float) -> list[Event]:
-        steps = list({frame.time_s // FOR_DETECTORS.still_stride_s: frame for frame in self._held}.values())
+        steps = list({frame.time_s // STILL_STRIDE_S: frame for frame in self._held}.values())
         gate = self._still[0] if self._still else MotionGate(self._held[0].thumbnail)
         is_still = not any(gate.opens_for(frame.thumbnail) for frame in steps)
         if is_still and self._still:

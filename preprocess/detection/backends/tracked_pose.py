@@ -11,15 +11,14 @@ from smarthome.preprocess.io.resources import Resources
 from smarthome.preprocess.io.sources import Source
 from smarthome.preprocess.people import People
 from smarthome.preprocess.people.motion import frame_difference
-from smarthome.preprocess.people.observer import Observation, Observer, ObserverSettings
+from smarthome.preprocess.people.observer import STRIDE_S, Observation, Observer, ObserverSettings
 from smarthome.preprocess.people.poses import PoseFollower
 from smarthome.preprocess.skeletons.estimation import load_estimator
 from smarthome.preprocess.video.decoding import Frame, in_runs, read_frames
 
 from .base import Backend
 
-_SHORTEST_STRIDE_S = 0.16  # between keyframes; a falling body is then still near its last box
-_LONGEST_STRIDE_S = 1.0
+_LONGEST_STRIDE_S = 1.0  # between keyframes, while little moves
 _MOVED_SHARE = 0.004  # of the picture: about an arm
 
 
@@ -53,7 +52,7 @@ class TrackedPose(Backend):
 
 def _is_next_keyframe(frame: Frame, keyframe: Frame) -> bool:
     waited_s = frame.time_s - keyframe.time_s
-    if waited_s < _SHORTEST_STRIDE_S:
+    if waited_s < STRIDE_S:
         return False
     return waited_s >= _LONGEST_STRIDE_S or frame_difference(keyframe.thumbnail, frame.thumbnail).mean() > _MOVED_SHARE
 
